@@ -1,0 +1,99 @@
+//! What an engine saw go wrong inside a kernel. Engines state facts; the host words them.
+
+use std::ops::RangeInclusive;
+
+use ptx::{SourceFrame, Space};
+
+/// Counts a process's launches from 1.
+pub type LaunchId = u32;
+
+/// Every guilty access of one cause at one place in one launch.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub launch: LaunchId,
+    pub cause: Cause,
+    /// Innermost first, inlined frames and callers included.
+    pub stack: Vec<SourceFrame>,
+    /// The access of the example thread, if the fault is an access. For a bad `free`, the pointer.
+    pub access: Option<Access>,
+    /// The object that the pointer came from or, for a pointer from none, the object that the access hit.
+    pub object: Option<Object>,
+    /// The example: the lowest guilty thread, where the engine can tell.
+    pub thread: ThreadId,
+    /// The lowest and the highest guilty thread.
+    pub threads: RangeInclusive<ThreadId>,
+    /// The lowest and the highest address at which a guilty access began.
+    pub addresses: RangeInclusive<u64>,
+    /// The guilty accesses that no earlier `Fault` has counted.
+    pub count: u64,
+}
+
+/// Linear indices, with x varying fastest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadId {
+    pub block: u64,
+    pub thread: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AccessKind {
+    Read,
+    Write,
+    Atomic,
+    Free,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Access {
+    pub kind: AccessKind,
+    /// The state space that the instruction names.
+    pub space: Space,
+    /// With an object, `address - object.start` is the offset into it (wrapping, so it may be negative).
+    /// Without one, and for `WrongAddressSpace`, this is the address as the instruction had it.
+    pub address: u64,
+    pub size: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    OutOfBounds,
+    UseAfterFree,
+    UseAfterScope,
+    Misaligned,
+    NullPointer,
+    /// The pointer came from no object and the access hits none.
+    WildPointer,
+    /// The address belongs to `actual`, and is an offset within that space if the instruction is generic.
+    WrongAddressSpace { actual: Space },
+    /// A null from device `malloc` was dereferenced.
+    HeapExhausted { requested: u64, heap_size: u64, malloc: Vec<SourceFrame> },
+    /// Device `free` of anything but the start of a live heap block.
+    InvalidFree,
+    /// Device-heap blocks that were never freed. The stack is that of `malloc`; `count` counts the blocks.
+    Leak { bytes: u64 },
+    StackOverflow { needed: u64, limit: u64 },
+    /// `trap`, or a failed `assert` with its condition. The launch fails, as on hardware.
+    Trap { assertion: Option<String> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object {
+    pub kind: ObjectKind,
+    pub start: u64,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ObjectKind {
+    /// Memory that the host knows by its start: an allocation, or pinned or registered memory.
+    Allocation,
+    /// A `__device__`, `__constant__` or `__shared__` variable, by its name in the PTX.
+    Variable { name: String, space: Space },
+    DynamicShared,
+    /// An array in a function's stack frame, or the whole frame. The function's name is mangled, or empty.
+    Stack { function: String, whole_frame: bool },
+    /// The bytes of a kernel's parameters.
+    Parameters,
+    /// A block from device `malloc`. `freed` is empty while it lives.
+    HeapBlock { allocated: Vec<SourceFrame>, freed: Vec<SourceFrame> },
+}

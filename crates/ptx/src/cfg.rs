@@ -1,0 +1,111 @@
+//! A function's basic blocks, and an order of them in which diverged threads meet again.
+
+use std::ops::Range;
+
+use crate::{Body, InstId, Instruction, Opcode, Operand};
+
+#[derive(Debug)]
+pub struct BasicBlock {
+    pub instructions: Range<usize>,
+    /// Branch targets first, then the block that follows, if control can fall through.
+    pub successors: Vec<usize>,
+}
+
+/// Block 0 is the entry. The last block is empty and stands for falling off the end.
+#[derive(Debug)]
+pub struct Cfg {
+    pub blocks: Vec<BasicBlock>,
+}
+
+/// Whether an instruction ends its basic block.
+pub fn is_terminator(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode(), Opcode::Bra | Opcode::Brx | Opcode::Ret | Opcode::Exit | Opcode::Trap)
+}
+
+/// The instructions that a `bra` or `brx` can go to.
+pub fn branch_targets(body: &Body, instruction: &Instruction) -> Vec<InstId> {
+    match (instruction.opcode(), instruction.operands.last()) {
+        (Opcode::Bra | Opcode::Brx, Some(Operand::Label(label))) => body.targets(*label),
+        _ => Vec::new(),
+    }
+}
+
+impl Cfg {
+    pub fn new(body: &Body) -> Cfg {
+        let end = body.instructions.len();
+        let mut starts = vec![0, end];
+        for (id, instruction) in body.numbered().filter(|(_, instruction)| is_terminator(instruction)) {
+            starts.push(id.index() + 1);
+            starts.extend(branch_targets(body, instruction).into_iter().map(InstId::index));
+        }
+        starts.sort_unstable();
+        starts.dedup();
+        let block = |index: usize| {
+            let instructions = starts[index]..starts.get(index + 1).copied().unwrap_or(end);
+            let mut successors = Vec::new();
+            if let Some(last) = body.instructions[instructions.clone()].last() {
+                let targets = branch_targets(body, last).into_iter();
+                successors.extend(targets.map(|target| starts.partition_point(|&start| start < target.index())));
+                successors.extend((!is_terminator(last) || last.guard.is_some()).then_some(index + 1));
+            }
+            BasicBlock { instructions, successors }
+        };
+        Cfg { blocks: (0..starts.len()).map(block).collect() }
+    }
+
+    /// The reachable blocks, each after its predecessors except along loops' back edges, and every loop in one
+    /// piece. Running the earliest waiting block first therefore brings threads together wherever paths join.
+    pub fn convergent_order(&self) -> Vec<usize> {
+        let mut order = Vec::new();
+        let mut search = Search { cfg: self, number: vec![DONE; self.blocks.len()] };
+        let mut pending = vec![(0..self.blocks.len()).collect::<Vec<_>>()];
+        // The first block of a region is its header. Without it, the rest falls apart into inner loops.
+        while let Some(region) = pending.pop() {
+            order.push(region[0]);
+            region[1..].iter().for_each(|&block| search.number[block] = UNSEEN);
+            if region.len() > 1 {
+                pending.extend(search.components(&self.blocks[region[0]].successors));
+            }
+        }
+        order
+    }
+}
+
+const UNSEEN: usize = 0;
+const DONE: usize = usize::MAX;
+
+struct Search<'a> {
+    cfg: &'a Cfg,
+    /// `UNSEEN`, `DONE`, or one more than the block's place on the stack.
+    number: Vec<usize>,
+}
+
+impl Search<'_> {
+    /// The strongly connected components among the unseen blocks, sinks first, each led by the block through
+    /// which it was entered. This is the path-based algorithm, without recursion.
+    fn components(&mut self, roots: &[usize]) -> Vec<Vec<usize>> {
+        let (mut found, mut stack, mut boundaries) = (Vec::new(), Vec::new(), Vec::new());
+        let mut path = vec![(None, roots.iter())];
+        while let Some((block, successors)) = path.last_mut() {
+            match (successors.next(), *block) {
+                (Some(&next), _) if self.number[next] == UNSEEN => {
+                    stack.push(next);
+                    self.number[next] = stack.len();
+                    boundaries.push(stack.len());
+                    path.push((Some(next), self.cfg.blocks[next].successors.iter()));
+                }
+                (Some(&next), _) => while boundaries.pop_if(|boundary| *boundary > self.number[next]).is_some() {},
+                (None, block) => {
+                    path.pop();
+                    let number = block.map(|block| self.number[block]);
+                    if let Some(boundary) = boundaries.pop_if(|boundary| Some(*boundary) == number) {
+                        let component = stack.split_off(boundary - 1);
+                        component.iter().for_each(|&member| self.number[member] = DONE);
+                        found.push(component);
+                    }
+                }
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,17 @@
+//! The PTX front end: text to a typed IR and back, linking, source positions and control flow.
+//!
+//! It knows neither CUDA's API nor any check. A module's outline is read at once and each function's body when
+//! it is first asked for, so a large library costs little more than the kernels that run.
+
+#![forbid(unsafe_code)]
+
+pub mod cfg;
+mod ir;
+mod link;
+mod parse;
+pub mod print;
+mod source;
+
+pub use ir::*;
+pub use parse::ParseError;
+pub use source::SourceFrame;
