@@ -1,1 +1,125 @@
-//! Placeholder.
+//! Finds the PTX in what a program hands to the driver: a fatbin, a cubin or PTX text.
+//!
+//! Only container formats and line tables are read here. Machine code is never decoded, and PTX is only text.
+
+mod bytes;
+mod cubin;
+mod fatbin;
+mod text;
+
+/// No image, and nothing that is unpacked from one, may be larger than this.
+const SIZE_LIMIT: u64 = 4 << 30;
+
+/// A module's code for one or more architectures.
+#[derive(Debug)]
+pub struct Image<'a> {
+    entries: Vec<Entry<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ptx {
+    pub text: String,
+    /// The compute capability that it was compiled for, such as 90.
+    pub arch: u32,
+}
+
+/// The compute capabilities that an image was built for, in ascending order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Archs {
+    pub machine_code: Vec<u32>,
+    /// PTX that is embedded in machine code's debug information is not listed.
+    pub ptx: Vec<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ImageError {
+    #[error("the module is neither a fatbin, a cubin nor PTX text")]
+    Unrecognised,
+    #[error("the fatbin is damaged: {0}")]
+    DamagedFatbin(String),
+    #[error("the cubin is damaged: {0}")]
+    DamagedCubin(String),
+}
+
+#[derive(Debug)]
+struct Entry<'a> {
+    code: Code,
+    arch: u32,
+    payload: fatbin::Payload<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Code {
+    Ptx,
+    Machine,
+}
+
+/// Reads an image's table of contents. Nothing is decompressed. PTX text may end with a NUL.
+pub fn read(bytes: &[u8]) -> Result<Image<'_>, ImageError> {
+    let whole = |code, arch| vec![Entry { code, arch, payload: fatbin::Payload::Plain(bytes) }];
+    let entries = if bytes.starts_with(&fatbin::MAGIC) {
+        fatbin::entries(bytes)?
+    } else if bytes.starts_with(&cubin::MAGIC) {
+        whole(Code::Machine, cubin::arch(bytes)?)
+    } else {
+        whole(Code::Ptx, text::target(bytes).ok_or(ImageError::Unrecognised)?)
+    };
+    Ok(Image { entries })
+}
+
+/// The size of an image of which only the start is known, or `None` for text, which ends at its NUL.
+///
+/// `prefix(n)` gives the image's first `n` bytes, or `None` if they cannot be read. It is only asked for bytes that
+/// the headers so far say are there.
+pub fn length<'a>(mut prefix: impl FnMut(usize) -> Option<&'a [u8]>) -> Result<Option<usize>, ImageError> {
+    // Text may be shorter than a magic number, so look at one byte at a time.
+    let mut starts_with = |magic: [u8; 4]| (1..=magic.len()).all(|n| prefix(n) == Some(&magic[..n]));
+    if starts_with(fatbin::MAGIC) {
+        fatbin::length(prefix).map(Some)
+    } else if starts_with(cubin::MAGIC) {
+        cubin::length(prefix).map(Some)
+    } else {
+        Ok(None)
+    }
+}
+
+impl Image<'_> {
+    /// The newest PTX that a device of this compute capability supports, or else the oldest that it does not.
+    ///
+    /// PTX that `-lineinfo` or `-G` left in machine code counts too, with its source lines restored.
+    pub fn ptx(&self, device_arch: u32) -> Result<Option<Ptx>, ImageError> {
+        let preference = |arch: u32| (arch > device_arch, arch.abs_diff(device_arch));
+        let mut entries: Vec<_> = self.entries.iter().collect();
+        entries.sort_by_key(|entry| (preference(entry.arch), entry.code));
+        let mut best: Option<Ptx> = None;
+        for entry in entries {
+            // Machine code may come from PTX for an older architecture, so a later entry can still be better.
+            if best.as_ref().is_some_and(|best| preference(best.arch) <= preference(entry.arch)) {
+                break;
+            }
+            best = best.into_iter().chain(entry.ptx()?).min_by_key(|ptx| preference(ptx.arch));
+        }
+        Ok(best)
+    }
+
+    pub fn archs(&self) -> Archs {
+        let of = |code| {
+            let mut archs: Vec<_> = self.entries.iter().filter(|e| e.code == code).map(|e| e.arch).collect();
+            archs.sort_unstable();
+            archs.dedup();
+            archs
+        };
+        Archs { machine_code: of(Code::Machine), ptx: of(Code::Ptx) }
+    }
+}
+
+impl Entry<'_> {
+    fn ptx(&self) -> Result<Option<Ptx>, ImageError> {
+        let bytes = self.payload.unpack()?;
+        let text = match self.code {
+            Code::Ptx => Some(text::decode(&bytes)),
+            Code::Machine => cubin::embedded_ptx(&bytes)?,
+        };
+        Ok(text.map(|text| Ptx { arch: text::target(text.as_bytes()).unwrap_or(self.arch), text }))
+    }
+}

@@ -1,1 +1,10 @@
-//! Placeholder.
+//! Findings as data, and their way from a checked program to the reader.
+//!
+//! The library inside the program builds [`Finding`]s and sends them over the [`wire`]. The command line
+//! resolves their host frames, groups them and renders them. Nothing here knows how a check works.
+
+mod finding;
+pub mod names;
+pub mod wire;
+
+pub use finding::{Finding, Frame, Kind, Related, Role, Severity, Unchecked};

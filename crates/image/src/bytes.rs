@@ -1,0 +1,22 @@
+//! Little-endian fields of headers that may be cut short.
+
+pub(crate) fn u16_at(bytes: &[u8], offset: usize) -> Option<u16> {
+    field(bytes, offset).map(u16::from_le_bytes)
+}
+
+pub(crate) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    field(bytes, offset).map(u32::from_le_bytes)
+}
+
+pub(crate) fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    field(bytes, offset).map(u64::from_le_bytes)
+}
+
+/// `start + size`, if that is a believable end for a part of an image.
+pub(crate) fn end_of(start: u64, size: u64) -> Option<usize> {
+    start.checked_add(size).filter(|&end| end <= crate::SIZE_LIMIT)?.try_into().ok()
+}
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}

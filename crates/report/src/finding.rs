@@ -1,0 +1,145 @@
+//! What a finding consists of. These types are also the JSON report's vocabulary.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One bug, however many threads ran into it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    /// The headline, such as "write of 4 bytes past the end of a 4000-byte global allocation".
+    pub message: String,
+    /// The guilty accesses, calls or blocks.
+    pub count: u64,
+    /// Innermost first, inlined frames included.
+    pub stack: Vec<Frame>,
+    pub related: Vec<Related>,
+    /// The text under the carets. May be empty.
+    pub label: String,
+    pub notes: Vec<String>,
+    pub help: Option<String>,
+    /// The mangled name of the kernel involved. Its host stub is left out of launch stacks.
+    pub kernel: Option<String>,
+}
+
+impl Finding {
+    /// An error that happened once, with no further detail.
+    pub fn error(kind: Kind, message: impl Into<String>, stack: Vec<Frame>) -> Self {
+        Self {
+            kind,
+            severity: Severity::Error,
+            message: message.into(),
+            count: 1,
+            stack,
+            related: Vec::new(),
+            label: String::new(),
+            notes: Vec::new(),
+            help: None,
+            kernel: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    OutOfBounds,
+    UseAfterFree,
+    UseAfterScope,
+    StackOverflow,
+    Misaligned,
+    NullPointer,
+    WildPointer,
+    WrongAddressSpace,
+    HeapExhausted,
+    InvalidFree,
+    Leak,
+    ApiError,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// Fails the run.
+    Error,
+    /// A likely bug that correct programs can also produce.
+    Warning,
+}
+
+/// Another place that explains a finding.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Related {
+    pub role: Role,
+    /// Introduces the place, such as "the allocation covers bytes 0..4000 and was made here".
+    pub message: String,
+    pub stack: Vec<Frame>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Allocated,
+    Freed,
+    Launched,
+    DeviceMalloc,
+}
+
+/// One call in a device or host stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    /// Mangled on the wire, demangled in reports. Empty when unknown.
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// Counts bytes from 1.
+    pub column: Option<u32>,
+    /// For a host frame, the path of the executable or shared library.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binary: Option<String>,
+    /// For a host frame, the return address minus the binary's load bias: an address as its ELF file has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<u64>,
+}
+
+impl Frame {
+    /// A device frame. An empty `file`, or a `line` or `column` of 0, is unknown.
+    pub fn device(function: impl Into<String>, file: &str, line: u32, column: u32) -> Self {
+        Self {
+            function: function.into(),
+            file: (!file.is_empty()).then(|| file.to_owned()),
+            line: (line != 0).then_some(line),
+            column: (column != 0).then_some(column),
+            ..Self::default()
+        }
+    }
+
+    /// A host frame whose function and line are still to be looked up.
+    pub fn host(binary: impl Into<String>, offset: u64) -> Self {
+        Self { binary: Some(binary.into()), offset: Some(offset), ..Self::default() }
+    }
+
+    pub fn is_host(&self) -> bool {
+        self.binary.is_some()
+    }
+
+    /// The file and line, if both are known.
+    pub fn place(&self) -> Option<(&str, u32)> {
+        Some((self.file.as_deref()?, self.line?))
+    }
+}
+
+/// Launches of one kernel that ran without checks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unchecked {
+    pub kernel: String,
+    pub launches: u64,
+    pub reason: String,
+}

@@ -1,0 +1,36 @@
+//! How the command line and the library inside the program talk.
+//!
+//! [`Settings`] travel down in the environment. [`Event`]s travel up through a run directory that every process of
+//! the program shares: one JSON line per event, appended the moment it happens, so that a crash loses none. Counters
+//! live in a mapped file beside the events, so that counting a launch costs no system call.
+
+mod channel;
+mod settings;
+
+use serde::{Deserialize, Serialize};
+
+pub use channel::{Counts, Receiver, Sender};
+pub use settings::{Check, Driver, Engine, LIBRARY_VARIABLE, Settings, SettingsError};
+
+use crate::Finding;
+
+/// Names a finding within a run, across all its processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FindingId(u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// A process has called CUDA through warpgrind.
+    ReachedCuda,
+    /// Sent by [`Sender::finding`].
+    Finding { id: FindingId, finding: Box<Finding> },
+    /// An earlier finding happened `count` more times.
+    Repeat { id: FindingId, count: u64 },
+    /// `launches` more launches of a kernel, given by its mangled name, ran without checks.
+    Unchecked { kernel: String, launches: u64, reason: String },
+    /// warpgrind cannot do its job, so the run ends with status 125. `cure` says what to change.
+    Fatal { message: String, cure: String },
+    /// Something the user should know that is no bug.
+    Note { message: String },
+}

@@ -1,0 +1,162 @@
+//! The run's settings, as environment variables.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::de::value::{Error as NameError, StrDeserializer};
+use serde::{Deserialize, Serialize};
+
+/// Holds the path of the preloaded library.
+pub const LIBRARY_VARIABLE: &str = "WARPGRIND_LIBRARY";
+const RUN: &str = "WARPGRIND_RUN";
+const ENGINE: &str = "WARPGRIND_ENGINE";
+const DRIVER: &str = "WARPGRIND_DRIVER";
+const CHECKS: &str = "WARPGRIND_CHECKS";
+const ARCH: &str = "WARPGRIND_ARCH";
+const VIRTUAL: &str = "virtual";
+
+/// The default is a plain virtual driver that checks and reports nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// The directory that events go to.
+    pub run: Option<PathBuf>,
+    pub library: Option<PathBuf>,
+    pub engine: Engine,
+    pub driver: Driver,
+    pub checks: Vec<Check>,
+    /// The virtual device's compute capability, such as 90.
+    pub arch: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Engine {
+    #[default]
+    Cpu,
+    Gpu,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Driver {
+    #[default]
+    Virtual,
+    /// The absolute path of NVIDIA's `libcuda`.
+    Real(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    Memory,
+}
+
+impl Check {
+    pub const ALL: [Self; 1] = [Self::Memory];
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        from_name(name)
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the environment variable {variable} has the invalid value {value:?}")]
+pub struct SettingsError {
+    variable: &'static str,
+    value: OsString,
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Self, SettingsError> {
+        Self::from_variables(|name| std::env::var_os(name))
+    }
+
+    fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, SettingsError> {
+        let value = |name| lookup(name).filter(|value| !value.is_empty());
+        let check_list = |list: &str| list.split(',').map(Check::from_name).collect();
+        Ok(Self {
+            run: value(RUN).map(PathBuf::from),
+            library: value(LIBRARY_VARIABLE).map(PathBuf::from),
+            engine: parse(ENGINE, value(ENGINE), from_name)?.unwrap_or_default(),
+            driver: value(DRIVER)
+                .filter(|path| path != VIRTUAL)
+                .map_or(Driver::Virtual, |path| Driver::Real(path.into())),
+            checks: parse(CHECKS, value(CHECKS), check_list)?.unwrap_or_default(),
+            arch: parse(ARCH, value(ARCH), |text| text.parse().ok())?,
+        })
+    }
+
+    /// Every variable, so that none is inherited from an outer run. An empty value stands for an absent one.
+    pub fn to_environment(&self) -> [(&'static str, OsString); 6] {
+        let checks: Vec<_> = self.checks.iter().map(Check::to_string).collect();
+        let driver = match &self.driver {
+            Driver::Virtual => VIRTUAL.into(),
+            Driver::Real(path) => path.into(),
+        };
+        [
+            (RUN, self.run.clone().unwrap_or_default().into()),
+            (LIBRARY_VARIABLE, self.library.clone().unwrap_or_default().into()),
+            (ENGINE, self.engine.to_string().into()),
+            (DRIVER, driver),
+            (CHECKS, checks.join(",").into()),
+            (ARCH, self.arch.map(|arch| arch.to_string()).unwrap_or_default().into()),
+        ]
+    }
+
+    pub fn has(&self, check: Check) -> bool {
+        self.checks.contains(&check)
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+fn parse<T>(
+    variable: &'static str,
+    value: Option<OsString>,
+    parser: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>, SettingsError> {
+    value.map(|value| value.to_str().and_then(parser).ok_or(SettingsError { variable, value })).transpose()
+}
+
+fn from_name<'a, T: Deserialize<'a>>(name: &str) -> Option<T> {
+    T::deserialize(StrDeserializer::<NameError>::new(name)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn settings_survive_the_environment() {
+        let full = Settings {
+            run: Some("/run dir".into()),
+            library: Some("/cache/lib.so".into()),
+            engine: Engine::Gpu,
+            driver: Driver::Real("/usr/lib/libcuda.so.1".into()),
+            checks: vec![Check::Memory],
+            arch: Some(80),
+        };
+        for settings in [full, Settings::default()] {
+            let variables = HashMap::from(settings.to_environment());
+            assert_eq!(Settings::from_variables(|name| variables.get(name).cloned()), Ok(settings));
+        }
+    }
+
+    #[test]
+    fn a_bad_value_names_its_variable() {
+        let error = Settings::from_variables(|name| (name == ENGINE).then(|| "tpu".into())).unwrap_err();
+        assert_eq!(error.to_string(), r#"the environment variable WARPGRIND_ENGINE has the invalid value "tpu""#);
+    }
+}
