@@ -1,16 +1,18 @@
 //! Cubins: ELF files of machine code, which carry their PTX when built with `-lineinfo` or `-G`.
 
-use object::LittleEndian as LE;
-use object::elf::{FileHeader64, ProgramHeader64, SectionHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::elf::{FileHeader64, ProgramHeader64, Rela64, SHT_SYMTAB, SectionHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym};
+use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
 
 use crate::ImageError;
 use crate::bytes::end_of;
+use crate::line_table::LineTable;
+use crate::locations::restore_locations;
 
 pub(crate) const MAGIC: [u8; 4] = object::elf::ELFMAG;
 /// From this ABI version on, the architecture is in the second byte of the ELF flags instead of the first.
 const SHIFTED_ARCH_ABI: u8 = 8;
-const PTX_SECTION: &str = ".nv_debug_ptx_txt";
+const PTX_SECTION: &[u8] = b".nv_debug_ptx_txt";
 
 type Header = FileHeader64<LE>;
 
@@ -39,10 +41,59 @@ fn last_end(ranges: impl IntoIterator<Item = (u64, u64)>) -> Option<usize> {
     ranges.into_iter().try_fold(0, |last, (start, size)| Some(end_of(start, size)?.max(last)))
 }
 
+/// The embedded PTX with its source lines. A cubin that was linked from several texts yields none.
 pub(crate) fn embedded_ptx(bytes: &[u8]) -> Result<Option<String>, ImageError> {
-    let sections = Header::parse(bytes)?.sections(LE, bytes)?;
-    let Some((_, section)) = sections.section_by_name(LE, PTX_SECTION.as_bytes()) else { return Ok(None) };
-    Ok(Some(String::from_utf8_lossy(section.data(LE, bytes)?).replace('\0', "\n")))
+    let elf = Elf { bytes, sections: Header::parse(bytes)?.sections(LE, bytes)? };
+    let is_ptx = |section: &&_| elf.sections.section_name(LE, section).is_ok_and(|name| name.starts_with(PTX_SECTION));
+    let [section] = elf.sections.iter().filter(is_ptx).collect::<Vec<_>>()[..] else { return Ok(None) };
+    let text = String::from_utf8_lossy(section.data(LE, bytes)?);
+    let to_ptx = LineTable::parse(&elf.relocated(b".nv_debug_line_sass")?)?;
+    let to_source = LineTable::parse(&elf.relocated(b".debug_line")?)?;
+    let lines: Vec<_> = text.split('\0').collect();
+    Ok(Some(restore_locations(&lines, &to_ptx, &to_source, &elf.relocated(b".debug_str")?)))
+}
+
+struct Elf<'a> {
+    bytes: &'a [u8],
+    sections: SectionTable<'a, Header>,
+}
+
+impl Elf<'_> {
+    /// A debug section's contents, or nothing if it is absent. Every code section starts at address 0, so
+    /// relocated addresses get the section's index as their upper half to tell them apart.
+    fn relocated(&self, name: &[u8]) -> Result<Vec<u8>, ImageError> {
+        let Some((index, section)) = self.sections.section_by_name(LE, name) else { return Ok(Vec::new()) };
+        let mut contents = section.data(LE, self.bytes)?.to_vec();
+        let symbols = self.sections.symbols(LE, self.bytes, SHT_SYMTAB)?;
+        for relocation in self.relocations(index)? {
+            let symbol = symbols.symbol(SymbolIndex(Rela::r_sym(&relocation, LE, false) as usize))?;
+            let base = (u64::from(symbol.st_shndx(LE)) << 32).wrapping_add(symbol.st_value(LE));
+            let field = contents.get_mut(relocation.r_offset(LE) as usize..).and_then(<[u8]>::first_chunk_mut);
+            let field =
+                field.ok_or_else(|| ImageError::DamagedCubin("a relocation lies outside its section".into()))?;
+            let address = base.wrapping_add(u64::from_le_bytes(*field)).wrapping_add_signed(relocation.r_addend(LE));
+            *field = address.to_le_bytes();
+        }
+        Ok(contents)
+    }
+
+    fn relocations(&self, target: SectionIndex) -> Result<Vec<Rela64<LE>>, ImageError> {
+        let mut all = Vec::new();
+        for section in self.sections.iter().filter(|section| section.info_link(LE) == target) {
+            if let Some((relocations, _)) = section.rela(LE, self.bytes)? {
+                all.extend_from_slice(relocations);
+            } else if let Some((relocations, _)) = section.rel(LE, self.bytes)? {
+                all.extend(relocations.iter().cloned().map(Rela64::from));
+            }
+        }
+        Ok(all)
+    }
+}
+
+impl From<gimli::Error> for ImageError {
+    fn from(error: gimli::Error) -> Self {
+        Self::DamagedCubin(format!("a line table is invalid ({error})"))
+    }
 }
 
 impl From<object::Error> for ImageError {

@@ -5,6 +5,8 @@
 mod bytes;
 mod cubin;
 mod fatbin;
+mod line_table;
+mod locations;
 mod text;
 
 /// No image, and nothing that is unpacked from one, may be larger than this.

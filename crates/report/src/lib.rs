@@ -5,6 +5,8 @@
 
 mod finding;
 pub mod names;
+#[cfg(feature = "present")]
+pub mod present;
 pub mod wire;
 
 pub use finding::{Finding, Frame, Kind, Related, Role, Severity, Unchecked};

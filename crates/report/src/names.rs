@@ -28,6 +28,12 @@ pub fn shorten(name: &str) -> String {
     elide(&name, ('(', ')'), LONGEST_PARAMETERS)
 }
 
+/// The name and its namespaces, without template arguments or parameters.
+pub fn qualified(name: &str) -> String {
+    let name = elide(&drop_namespaces(&demangle(name)), ('<', '>'), 0).replace("<…>", "");
+    name.split('(').next().unwrap_or_default().to_owned()
+}
+
 /// With `-rdc`, nvcc puts a prefix before the mangled names of static functions.
 fn mangled_part(name: &str) -> Option<&str> {
     if name.starts_with("__nv_static_") {
@@ -102,6 +108,11 @@ mod tests {
         assert_eq!(shorten("_Z4fillPff"), "fill(float*, float)");
         assert_eq!(shorten("_Z3sumIiLi256EEvPT_"), "sum<int, 256>(int*)");
         assert_eq!(shorten("Grid::operator<<(int)"), "Grid::operator<<(int)");
+    }
+
+    #[test]
+    fn a_qualified_name_has_no_arguments() {
+        assert_eq!(qualified("_ZN2ns3sumIiLi256EEEvPT_"), "ns::sum");
     }
 
     #[test]

@@ -1,0 +1,155 @@
+//! Folds findings that are one bug.
+//!
+//! Two findings are the same bug when they have one kind and their stacks pass through the same source lines.
+//! Columns, addresses and threads play no part, so the copies in an unrolled loop, the read and the write of
+//! `a[i] += 1` and all launches of a kernel fold into one.
+
+use std::collections::HashMap;
+
+use crate::{Finding, Frame, Kind, Related, Severity};
+
+/// A group keeps at most this many related places of each role.
+const MOST_RELATED: usize = 16;
+
+#[derive(Debug, Default)]
+pub struct Groups {
+    groups: Vec<Group>,
+    by_key: HashMap<Key, GroupId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupId(usize);
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// The first finding, with the counts and related places of all.
+    pub finding: Finding,
+    /// The count that the first finding's own words cover.
+    pub first_count: u64,
+}
+
+impl Groups {
+    /// Returns the finding's group, and whether the finding is its first.
+    pub fn add(&mut self, finding: Finding) -> (GroupId, bool) {
+        let next = GroupId(self.groups.len());
+        let id = *self.by_key.entry(Key::of(&finding)).or_insert(next);
+        if id == next {
+            self.groups.push(Group { first_count: finding.count, finding });
+        } else {
+            self.repeat(id, finding.count);
+            for related in finding.related {
+                join(&mut self.groups[id.0].finding.related, related);
+            }
+        }
+        (id, id == next)
+    }
+
+    pub fn repeat(&mut self, id: GroupId, count: u64) {
+        let total = &mut self.groups[id.0].finding.count;
+        *total = total.saturating_add(count);
+    }
+
+    pub fn get(&self, id: GroupId) -> &Group {
+        &self.groups[id.0]
+    }
+
+    /// In the order in which they first arrived.
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.groups.iter().map(|group| &group.finding)
+    }
+}
+
+/// Adds a place that is new, after the others of its role.
+fn join(all: &mut Vec<Related>, new: Related) {
+    let site = Site::of(&new.stack, &new.message);
+    let peers = || all.iter().filter(|known| known.role == new.role);
+    if peers().count() < MOST_RELATED && peers().all(|known| Site::of(&known.stack, &known.message) != site) {
+        let position = all.iter().rposition(|known| known.role == new.role).map_or(all.len(), |last| last + 1);
+        all.insert(position, new);
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Key(Kind, Severity, Site);
+
+impl Key {
+    fn of(finding: &Finding) -> Self {
+        Self(finding.kind, finding.severity, Site::of(&finding.stack, &finding.message))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Site {
+    places: Vec<Place>,
+    /// Without any source line, the message minus its numbers tells a function's bugs apart.
+    shape: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Place {
+    Line(String, u32),
+    /// A host frame also has its call's address.
+    Function(String, Option<u64>),
+}
+
+impl Site {
+    fn of(stack: &[Frame], message: &str) -> Self {
+        let place = |frame: &Frame| match frame.place() {
+            Some((file, line)) => Place::Line(file.to_owned(), line),
+            None => Place::Function(frame.function.clone(), frame.offset),
+        };
+        let words =
+            message.split(' ').filter(|word| !word.contains(|c: char| c.is_ascii_digit()) || word.contains('`'));
+        let has_lines = stack.iter().any(|frame| frame.place().is_some());
+        Self { places: stack.iter().map(place).collect(), shape: (!has_lines).then(|| words.collect()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Role;
+
+    fn overrun(message: &str, line: u32, column: u32) -> Finding {
+        Finding::error(Kind::OutOfBounds, message, vec![Frame::device("k", "k.cu", line, column)])
+    }
+
+    fn related(role: Role, line: u32) -> Related {
+        Related { role, message: "here".into(), stack: vec![Frame::device("main", "k.cu", line, 0)] }
+    }
+
+    fn grouped(findings: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
+        let mut groups = Groups::default();
+        findings.into_iter().for_each(|finding| _ = groups.add(finding));
+        groups.findings().cloned().collect()
+    }
+
+    fn counts(findings: impl IntoIterator<Item = Finding>) -> Vec<u64> {
+        grouped(findings).iter().map(|finding| finding.count).collect()
+    }
+
+    #[test]
+    fn one_line_and_one_kind_make_one_finding() {
+        let misaligned = Finding { kind: Kind::Misaligned, ..overrun("read", 5, 1) };
+        assert_eq!(
+            counts([overrun("read", 5, 1), overrun("write", 5, 9), overrun("read", 6, 1), misaligned]),
+            [2, 1, 1]
+        );
+    }
+
+    #[test]
+    fn without_lines_the_words_decide() {
+        let messages = ["read of 4 bytes", "read of 16 bytes", "read of `a1`", "read of `a2`"];
+        assert_eq!(counts(messages.map(|message| overrun(message, 0, 0))), [2, 1, 1]);
+    }
+
+    #[test]
+    fn new_places_join_their_role_up_to_a_limit() {
+        let finding = |line| Finding {
+            related: vec![related(Role::Allocated, line), related(Role::Launched, 1)],
+            ..overrun("read", 5, 1)
+        };
+        let roles: Vec<_> = grouped((1..100).map(finding))[0].related.iter().map(|related| related.role).collect();
+        assert_eq!(roles, [vec![Role::Allocated; MOST_RELATED], vec![Role::Launched]].concat());
+    }
+}

@@ -1,0 +1,14 @@
+//! From the findings of a run to what the user reads.
+
+mod group;
+mod source;
+mod stack;
+mod text;
+
+pub use group::{Group, GroupId, Groups};
+pub use text::Renderer;
+
+/// Such as "1 error" or "2 errors".
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

@@ -1,0 +1,118 @@
+//! Source files: whose they are, and which part of a line to underline.
+
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+
+/// Folders that hold the compilers' and the toolkit's headers, wherever those are installed.
+const LIBRARY_FOLDERS: [&str; 5] =
+    ["/usr/include/", "/usr/lib/", "/include/c++/", "/include/cccl/", "/bin/..//include/"];
+
+/// Whether a file belongs to the system or the CUDA toolkit and not to the user.
+pub(super) fn is_library(file: &str) -> bool {
+    let is_toolkit_folder = |folder: &Path| folder.ends_with("include") && folder.join("cuda_runtime.h").exists();
+    LIBRARY_FOLDERS.iter().any(|folder| file.contains(folder)) || Path::new(file).ancestors().any(is_toolkit_folder)
+}
+
+/// The path without `..`, and relative to `base` if it lies there.
+pub(super) fn short_path(file: &str, base: &Path) -> String {
+    let mut path = PathBuf::new();
+    for component in Path::new(file).components() {
+        if component == Component::ParentDir && path.file_name().is_some() {
+            path.pop();
+        } else {
+            path.push(component);
+        }
+    }
+    path.strip_prefix(base).unwrap_or(&path).display().to_string()
+}
+
+/// A line of a file, counted from 1, unless it is missing or blank.
+pub(super) fn read_line(file: &str, line: u32) -> Option<String> {
+    // Reading a pipe or a terminal, such as `/dev/stdin`, might never end.
+    let bytes = Path::new(file).is_file().then(|| std::fs::read(file))?.ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let line = text.trim_start_matches('\u{feff}').lines().nth(line.checked_sub(1)? as usize)?.trim_end();
+    (!line.is_empty()).then(|| line.to_owned())
+}
+
+/// The bytes of the statement or expression that starts at a column. With no usable column, all code on the line.
+pub(super) fn underline(line: &str, column: Option<u32>) -> Range<usize> {
+    let at_column = column.and_then(|column| line.char_indices().nth(column.checked_sub(1)? as usize));
+    at_column
+        .map(|(start, _)| trimmed(line, start..start + expression_length(&line[start..])))
+        .filter(|span| !span.is_empty())
+        .unwrap_or_else(|| trimmed(line, 0..code(line).last().map_or(line.len(), |(at, c)| at + c.len_utf8())))
+}
+
+fn trimmed(line: &str, span: Range<usize>) -> Range<usize> {
+    let text = line[span.clone()].trim_start();
+    let start = span.end - text.len();
+    start..start + text.trim_end().trim_end_matches(';').len()
+}
+
+fn expression_length(text: &str) -> usize {
+    let mut depth = 0_u32;
+    let mut length = 0;
+    for (at, c) in code(text) {
+        match c {
+            ';' | ')' | ']' | '}' if depth == 0 => break,
+            '{' if depth == 0 && text[..at].trim_end().ends_with(')') => break,
+            '(' | '[' | '{' => depth += 1,
+            ')' | ']' | '}' => depth -= 1,
+            _ => {}
+        }
+        length = at + c.len_utf8();
+    }
+    length
+}
+
+/// The characters before a `//` comment, without the contents of string literals.
+fn code(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let (mut quoted, mut escaped) = (false, false);
+    let outside_strings = text.char_indices().filter(move |&(_, c)| {
+        quoted ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        !quoted
+    });
+    outside_strings.take_while(|&(at, _)| !text[at..].starts_with("//"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn underlined(line: &str, column: Option<u32>) -> &str {
+        &line[underline(line, column)]
+    }
+
+    #[test]
+    fn the_underline_ends_with_its_expression() {
+        assert_eq!(underlined("\tout[i] = value;  // why", Some(2)), "out[i] = value");
+        assert_eq!(underlined("if (a[i] > f(0)) b = 1;", Some(5)), "a[i] > f(0)");
+        assert_eq!(underlined("for (;a[i];) {", Some(1)), "for (;a[i];)");
+        assert_eq!(underlined(r#"printf("\";// %d", a[i]); b();"#, Some(1)), r#"printf("\";// %d", a[i])"#);
+        assert_eq!(underlined("/* größe */ é[i] = 0;", Some(13)), "é[i] = 0");
+    }
+
+    #[test]
+    fn without_a_usable_column_the_whole_line_is_underlined() {
+        for column in [None, Some(0), Some(6), Some(99)] {
+            assert_eq!(underlined("  a(); b(); // both", column), "a(); b()");
+        }
+    }
+
+    #[test]
+    fn lines_come_without_byte_order_mark_or_carriage_return() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, b"\xef\xbb\xbfone\r\n\r\nlatin \xe9\r\n").unwrap();
+        let lines = [1, 2, 3, 4].map(|line| read_line(file.path().to_str().unwrap(), line));
+        assert_eq!(lines, [Some("one".into()), None, Some("latin \u{fffd}".into()), None]);
+    }
+
+    #[test]
+    fn paths_are_tidied_and_classified() {
+        assert_eq!(short_path("/home/me/build/../src/k.cu", Path::new("/home/me")), "src/k.cu");
+        assert!(is_library("/cuda/bin/..//include/sm_20_atomic_functions.hpp"));
+        assert!(!is_library("/home/me/include/kernels.cuh"));
+    }
+}
