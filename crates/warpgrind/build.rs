@@ -1,0 +1,64 @@
+//! Builds the libraries that are loaded into checked programs, so that the executable can carry them.
+//!
+//! `cargo install` ships only binaries, and stable Cargo cannot depend on another package's shared library. So this
+//! runs Cargo again, in a target directory of its own that debug, release and Clippy builds share.
+
+use std::error::Error;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+const PROFILE: &str = "preload";
+const LIBRARIES: [&str; 2] = ["libwarpgrind_cuda.so", "libwarpgrind_audit.so"];
+/// What the outer build sets for its own compilations, and must not reach the inner one.
+const OUTER_VARIABLES: [&str; 5] =
+    ["RUSTC_WORKSPACE_WRAPPER", "RUSTC_WRAPPER", "RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS", "CLIPPY_ARGS"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let package = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let workspace = package.ancestors().nth(2).ok_or("this package must be built inside its workspace")?;
+    // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out.
+    let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("preload-build");
+
+    watch_sources(workspace, &package)?;
+    let built = build_libraries(workspace, &target_dir)?;
+
+    let mut hasher = DefaultHasher::new();
+    for name in LIBRARIES {
+        let bytes = fs::read(built.join(name))?;
+        bytes.hash(&mut hasher);
+        fs::write(out.join(name), bytes)?;
+    }
+    println!("cargo::rustc-env=WARPGRIND_LIBRARIES_HASH={:016x}", hasher.finish());
+    Ok(())
+}
+
+fn watch_sources(workspace: &Path, own_package: &Path) -> std::io::Result<()> {
+    let mut paths = vec![workspace.join("Cargo.toml"), workspace.join("Cargo.lock")];
+    for entry in fs::read_dir(workspace.join("crates"))? {
+        paths.push(entry?.path());
+    }
+    for path in paths.iter().filter(|&path| path != own_package) {
+        println!("cargo::rerun-if-changed={}", path.display());
+    }
+    Ok(())
+}
+
+/// Returns the folder that holds the libraries.
+fn build_libraries(workspace: &Path, target_dir: &Path) -> Result<PathBuf, Box<dyn Error>> {
+    let target = env::var("TARGET")?;
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.current_dir(workspace).args(["build", "--profile", PROFILE, "--target", &target]);
+    cargo.args(["-p", "warpgrind-cuda", "-p", "warpgrind-audit"]).arg("--target-dir").arg(target_dir);
+    // With a shared build directory, the inner build would wait for the outer one's lock forever.
+    cargo.env("CARGO_BUILD_BUILD_DIR", target_dir);
+    for variable in OUTER_VARIABLES {
+        cargo.env_remove(variable);
+    }
+    if !cargo.status()?.success() {
+        return Err("the preloaded libraries did not build; Cargo's messages are above".into());
+    }
+    Ok(target_dir.join(target).join(PROFILE))
+}

@@ -1,0 +1,142 @@
+//! Takes in a run's events, and shows findings while the program is still running.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use report::present::{GroupId, Groups};
+use report::wire::{Check, Event, FindingId, Receiver};
+use report::{Finding, Unchecked, names};
+
+use crate::console::Console;
+use crate::failure::Failure;
+use crate::host_stack;
+use crate::symbols::Symbols;
+use crate::verdict::Outcome;
+
+/// A finding waits this long before it is shown, so that its repeats can join it.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+pub struct Collector<'a> {
+    receiver: Receiver,
+    console: &'a Console,
+    symbols: Symbols,
+    groups: Groups,
+    group_of: HashMap<FindingId, GroupId>,
+    /// With the time of arrival.
+    waiting: VecDeque<(GroupId, Instant)>,
+    /// With the count that was shown.
+    shown: Vec<(GroupId, u64)>,
+    unchecked: Vec<Unchecked>,
+    notes: HashSet<String>,
+    failures: Vec<Failure>,
+    reached_cuda: bool,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(receiver: Receiver, console: &'a Console) -> Self {
+        Self {
+            receiver,
+            console,
+            symbols: Symbols::default(),
+            groups: Groups::default(),
+            group_of: HashMap::new(),
+            waiting: VecDeque::new(),
+            shown: Vec::new(),
+            unchecked: Vec::new(),
+            notes: HashSet::new(),
+            failures: Vec::new(),
+            reached_cuda: false,
+        }
+    }
+
+    pub fn poll(&mut self) {
+        self.receive();
+        self.show_older_than(SETTLING_TIME);
+    }
+
+    /// Shows what is left, once the program has ended.
+    pub fn finish(mut self, status: ExitStatus, checks: Vec<Check>) -> Outcome {
+        self.receive();
+        self.show_older_than(Duration::ZERO);
+        for &(id, shown) in &self.shown {
+            let finding = &self.groups.get(id).finding;
+            if finding.count > shown {
+                self.console.growth(finding, shown);
+            }
+        }
+        Outcome {
+            status,
+            checks,
+            counts: self.receiver.counts(),
+            findings: self.groups.findings().cloned().collect(),
+            unchecked: self.unchecked,
+            fatal: self.failures,
+            reached_cuda: self.reached_cuda,
+        }
+    }
+
+    fn show_older_than(&mut self, age: Duration) {
+        while let Some(&(id, arrival)) = self.waiting.front()
+            && arrival.elapsed() >= age
+        {
+            let group = self.groups.get(id);
+            self.console.finding(group);
+            self.shown.push((id, group.finding.count));
+            self.waiting.pop_front();
+        }
+    }
+
+    fn receive(&mut self) {
+        match self.receiver.receive() {
+            Ok(events) => events.into_iter().for_each(|event| self.handle(event)),
+            Err(error) => self.fail(Failure::run_directory(error)),
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::ReachedCuda => self.reached_cuda = true,
+            Event::Finding { id, finding } => self.add_finding(id, *finding),
+            Event::Repeat { id, count } => {
+                if let Some(&group) = self.group_of.get(&id) {
+                    self.groups.repeat(group, count);
+                }
+            }
+            Event::Unchecked { kernel, launches, reason } => {
+                self.add_unchecked(Unchecked { kernel: names::demangle(&kernel), launches, reason });
+            }
+            Event::Fatal { message, cure } => self.fail(Failure { message, cure }),
+            Event::Note { message } => {
+                if self.notes.insert(message.clone()) {
+                    self.console.note(&message);
+                }
+            }
+        }
+    }
+
+    fn add_finding(&mut self, id: FindingId, mut finding: Finding) {
+        for stack in finding.related.iter_mut().map(|related| &mut related.stack).chain([&mut finding.stack]) {
+            *stack = self.symbols.resolve(stack);
+            host_stack::trim(stack, finding.kernel.as_deref());
+        }
+        let (group, is_new) = self.groups.add(finding);
+        self.group_of.insert(id, group);
+        if is_new {
+            self.waiting.push_back((group, Instant::now()));
+        }
+    }
+
+    fn add_unchecked(&mut self, new: Unchecked) {
+        match self.unchecked.iter_mut().find(|known| known.kernel == new.kernel && known.reason == new.reason) {
+            Some(known) => known.launches += new.launches,
+            None => self.unchecked.push(new),
+        }
+    }
+
+    fn fail(&mut self, failure: Failure) {
+        if !self.failures.contains(&failure) {
+            self.failures.push(failure);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Cuts a resolved host stack down to the program's own calls.
+//!
+//! Above them lie the CUDA runtime, the C++ wrappers in its headers and, for a launch, the stubs that nvcc writes for
+//! `<<<…>>>`. Below them lies the C library's start-up code. This shapes reports only, and never a verdict.
+
+use std::path::Path;
+
+use report::{Frame, names};
+
+const RUNTIME_LIBRARIES: [&str; 2] = ["libcudart", "libcuda.so"];
+const RUNTIME_HEADERS: [&str; 3] = ["/cuda_runtime.h", "/crt/device_functions.h", "/crt/host_runtime.h"];
+const RUNTIME_INTERNALS: [&str; 2] = ["libcudart_static_", "__cuda"];
+const LAUNCH_STUBS: [&str; 2] = ["__device_stub_", "__wrapper__device_stub_"];
+/// The overloads in `cuda_runtime.h` that can cause a finding. Without `-g`, only their names give them away.
+const HEADER_WRAPPERS: [&str; 18] = [
+    "cudaEventCreate",
+    "cudaFuncGetAttributes",
+    "cudaFuncSetAttribute",
+    "cudaGetSymbolAddress",
+    "cudaHostAlloc",
+    "cudaLaunchCooperativeKernel",
+    "cudaLaunchKernel",
+    "cudaLaunchKernelEx",
+    "cudaMalloc",
+    "cudaMallocAsync",
+    "cudaMallocFromPoolAsync",
+    "cudaMallocHost",
+    "cudaMallocManaged",
+    "cudaMallocPitch",
+    "cudaMemcpyFromSymbol",
+    "cudaMemcpyFromSymbolAsync",
+    "cudaMemcpyToSymbol",
+    "cudaMemcpyToSymbolAsync",
+];
+
+/// `kernel` is the mangled name of the kernel that the stack may have launched. Device stacks stay as they are.
+pub fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
+    if !stack.iter().all(Frame::is_host) {
+        return;
+    }
+    let start = after_launch_stubs(stack, kernel).unwrap_or_else(|| after_runtime(stack));
+    let main = stack.iter().rposition(|frame| frame.function == "main");
+    let end = main.or_else(|| stack.iter().rposition(|frame| !is_start_up(frame))).map_or(0, |last| last + 1);
+    if start < end {
+        stack.truncate(end);
+        stack.drain(..start);
+    }
+}
+
+fn after_launch_stubs(stack: &[Frame], kernel: Option<&str>) -> Option<usize> {
+    let last_stub = stack.iter().rposition(|frame| LAUNCH_STUBS.iter().any(|stub| frame.function.contains(stub)));
+    let next = last_stub.map_or_else(|| after_runtime(stack), |last| last + 1);
+    // The optimiser may have left out either stub.
+    if is_host_side_of(stack.get(next)?, kernel) { Some(next + 1) } else { last_stub.and(Some(next)) }
+}
+
+/// nvcc defines a host function with the kernel's own name and parameters, which `<<<…>>>` calls.
+fn is_host_side_of(frame: &Frame, kernel: Option<&str>) -> bool {
+    let Some(kernel) = kernel else { return false };
+    let (name, kernel_name) = (names::qualified(&frame.function), names::qualified(kernel));
+    if !frame.function.contains('(') {
+        // An inlined static function is known by its bare name.
+        return kernel_name.rsplit("::").next() == Some(&name);
+    }
+    // Template arguments can differ between the two sides, as lambdas do.
+    if frame.function.contains(">(") {
+        name == kernel_name
+    } else {
+        names::shorten(&frame.function) == names::shorten(kernel)
+    }
+}
+
+fn after_runtime(stack: &[Frame]) -> usize {
+    let is_internal = |frame: &Frame| RUNTIME_INTERNALS.iter().any(|prefix| frame.function.starts_with(prefix));
+    let is_runtime = |(index, frame): &(usize, &Frame)| {
+        let is_static_entry = || frame.function.starts_with("cuda") && *index > 0 && is_internal(&stack[index - 1]);
+        RUNTIME_LIBRARIES.iter().any(|library| binary_name(frame).starts_with(library))
+            || is_internal(frame)
+            || match &frame.file {
+                Some(file) => RUNTIME_HEADERS.iter().any(|header| file.ends_with(header)),
+                None => HEADER_WRAPPERS.contains(&&*names::qualified(&frame.function)) || is_static_entry(),
+            }
+    };
+    stack.iter().enumerate().take_while(is_runtime).count()
+}
+
+fn is_start_up(frame: &Frame) -> bool {
+    frame.function == "_start"
+        || ["libc.so", "libpthread", "libstdc++", "ld-linux"].iter().any(|name| binary_name(frame).starts_with(name))
+}
+
+fn binary_name(frame: &Frame) -> &str {
+    frame.binary.as_ref().and_then(|path| Path::new(path).file_name()?.to_str()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Frames are written as `function` or `function@binary`.
+    fn trimmed(frames: &[&str], kernel: Option<&str>) -> Vec<String> {
+        let frame = |text: &&str| {
+            let (function, binary) = text.split_once('@').unwrap_or((text, "app"));
+            Frame { function: function.into(), ..Frame::host(binary, 1) }
+        };
+        let mut stack = frames.iter().map(frame).collect();
+        trim(&mut stack, kernel);
+        stack.into_iter().map(|frame| frame.function).collect()
+    }
+
+    #[test]
+    fn the_static_runtime_goes_and_the_users_cuda_function_stays() {
+        let frames = [
+            "libcudart_static_4d8b",
+            "cudaMalloc",
+            "cudaMalloc<int>(int**, unsigned long)",
+            "cudaSetup",
+            "main",
+            "_start",
+        ];
+        assert_eq!(trimmed(&frames, None), ["cudaSetup", "main"]);
+        assert_eq!(trimmed(&["cudaTeardown", "main"], None), ["cudaTeardown", "main"]);
+    }
+
+    #[test]
+    fn a_thread_ends_at_its_own_first_function() {
+        let frames =
+            ["@/lib/libcudart.so.13", "cudaFree@/lib/libcudart.so.13", "work()", "start_thread@/lib/libc.so.6"];
+        assert_eq!(trimmed(&frames, None), ["work()"]);
+    }
+
+    #[test]
+    fn launch_stubs_go_and_an_overload_that_launches_stays() {
+        let kernel = Some("_Z4fillPf");
+        let stubs = ["__cudaLaunchKernel_helper(CUkern_st*)", "__device_stub__Z4fillPf(float*)"];
+        assert_eq!(
+            trimmed(&[&stubs[..], &["fill(float*)", "fill(int)", "main"]].concat(), kernel),
+            ["fill(int)", "main"]
+        );
+        assert_eq!(trimmed(&[&stubs[..], &["fill(int)", "main"]].concat(), kernel), ["fill(int)", "main"]);
+        assert_eq!(trimmed(&["fill(float*)", "main"], kernel), ["main"]);
+    }
+
+    #[test]
+    fn a_stack_is_never_trimmed_to_nothing() {
+        assert_eq!(trimmed(&["__cudaRegisterFatBinary"], None), ["__cudaRegisterFatBinary"]);
+    }
+}

@@ -1,0 +1,119 @@
+//! The command line's grammar.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use clap::{ColorChoice, Parser, ValueEnum};
+use report::wire::Check;
+
+/// The compute capabilities that the virtual device can claim.
+const ARCHS: RangeInclusive<u32> = 50..=129;
+
+/// Finds memory errors in unmodified CUDA programs, with or without a GPU.
+#[derive(Debug, Parser)]
+#[command(version, override_usage = "warpgrind [OPTIONS] [--] <PROGRAM | FILE.cu> [ARGS]...")]
+pub struct Options {
+    /// Where kernels run
+    #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
+    pub engine: EngineChoice,
+
+    /// The checks to run, separated by commas, or `none`
+    #[arg(long, value_name = "LIST", value_parser = parse_checks, default_value = all_checks())]
+    pub check: Checks,
+
+    /// Also write the findings to this file, as JSON
+    #[arg(long, value_name = "FILE.json")]
+    pub report: Option<PathBuf>,
+
+    /// The exit status when errors were found
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub error_exitcode: u8,
+
+    /// The compute capability that the CPU engine's device claims, such as 80 or sm_80
+    #[arg(long, value_parser = parse_arch)]
+    pub arch: Option<u32>,
+
+    /// When to color reports
+    #[arg(long, value_name = "WHEN", default_value_t = ColorChoice::Auto)]
+    pub color: ColorChoice,
+
+    /// Run the GPU engine on the virtual device, which is how it is tested without a GPU
+    #[arg(long, hide = true)]
+    pub virtual_driver: bool,
+
+    /// The program to run, or a .cu file to compile and run, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum EngineChoice {
+    /// On a GPU if there is one, or else on the CPU
+    Auto,
+    /// On a virtual GPU that needs no driver
+    Cpu,
+    /// On an NVIDIA GPU
+    Gpu,
+}
+
+#[derive(Clone, Debug)]
+pub struct Checks(pub Vec<Check>);
+
+impl Options {
+    pub fn program(&self) -> &Path {
+        Path::new(&self.command[0])
+    }
+
+    pub fn arguments(&self) -> &[OsString] {
+        &self.command[1..]
+    }
+}
+
+fn all_checks() -> String {
+    Check::ALL.map(|check| check.to_string()).join(",")
+}
+
+fn parse_checks(list: &str) -> Result<Checks, String> {
+    if list == "none" {
+        return Ok(Checks(Vec::new()));
+    }
+    let unknown =
+        |name| format!("there is no check called `{name}`; choose from `{}`, or give `none` alone", all_checks());
+    list.split(',')
+        .map(|name| Check::from_name(name.trim()).ok_or_else(|| unknown(name)))
+        .collect::<Result<_, _>>()
+        .map(Checks)
+}
+
+fn parse_arch(text: &str) -> Result<u32, String> {
+    let arch = text.trim_start_matches("sm_").replace('.', "").parse().ok().filter(|arch| ARCHS.contains(arch));
+    arch.ok_or_else(|| {
+        format!("expected a compute capability from {} to {}, such as 90, 9.0 or sm_90", ARCHS.start(), ARCHS.end())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Options, clap::Error> {
+        Options::try_parse_from(line.split(' '))
+    }
+
+    #[test]
+    fn options_after_the_program_are_the_programs() {
+        let options = parse("warpgrind --arch sm_80 ./app --engine gpu -- x").unwrap();
+        assert_eq!((options.engine, options.arch), (EngineChoice::Auto, Some(80)));
+        assert_eq!(options.arguments(), ["--engine", "gpu", "--", "x"]);
+    }
+
+    #[test]
+    fn checks_default_to_all_and_none_stands_alone() {
+        assert_eq!(parse("warpgrind app").unwrap().check.0, Check::ALL);
+        assert_eq!(parse("warpgrind --check none app").unwrap().check.0, []);
+        for bad in ["--check none,memory", "--check=", "--arch 9", "--unknown"] {
+            assert!(parse(&format!("warpgrind {bad} app")).is_err(), "{bad}");
+        }
+    }
+}

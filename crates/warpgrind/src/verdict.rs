@@ -1,0 +1,185 @@
+//! What a finished run amounts to. A run that checked nothing must never look like a pass.
+
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use report::present::counted;
+use report::wire::{Check, Counts};
+use report::{Finding, Severity, Unchecked, names};
+
+use crate::failure::{CANNOT_CHECK, Failure};
+
+/// Shells report death by a signal as this plus the signal's number.
+const SIGNAL_STATUS_BASE: i32 = 128;
+const MOST_UNCHECKED_LISTED: usize = 10;
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub checks: Vec<Check>,
+    pub counts: Counts,
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
+    /// The failures that were met while the program ran.
+    pub fatal: Vec<Failure>,
+    pub reached_cuda: bool,
+}
+
+impl Outcome {
+    pub fn exit_status(&self, on_error: u8) -> u8 {
+        let is_incomplete = !self.fatal.is_empty() || self.counts.lost_events > 0;
+        if self.totals().errors > 0 && !is_incomplete {
+            on_error
+        } else if !self.failures().is_empty() {
+            CANNOT_CHECK
+        } else {
+            self.status.code().unwrap_or_else(|| SIGNAL_STATUS_BASE + self.status.signal().unwrap_or_default()) as u8
+        }
+    }
+
+    pub fn failures(&self) -> Vec<Failure> {
+        let Counts { launches, unchecked_launches, lost_events, .. } = self.counts;
+        let mut failures = self.fatal.clone();
+        if lost_events > 0 {
+            failures.push(Failure::new(
+                format!("{} from the program did not arrive", counted(lost_events, "message", "messages")),
+                "point TMPDIR at a directory that has free space and that the program leaves alone",
+            ));
+        } else if !self.reached_cuda && failures.is_empty() {
+            failures.push(Failure::new(
+                "the program never reached CUDA, so nothing was checked",
+                "make sure that it gets as far as using the GPU, that it is linked dynamically, and that no wrapper \
+                 clears its LD_* and WARPGRIND_* environment variables",
+            ));
+        } else if launches > 0 && unchecked_launches == launches && !self.checks.is_empty() && failures.is_empty() {
+            failures.push(Failure::new(
+                "no launch could be checked",
+                "warpgrind needs the kernels' PTX; rebuild with `-lineinfo`, or with an `-arch` that keeps PTX, such as `sm_90`",
+            ));
+        }
+        failures
+    }
+
+    /// What the reader should know besides findings and failures.
+    pub fn remarks(&self) -> Vec<String> {
+        let describe = |Unchecked { kernel, launches, reason }: &Unchecked| {
+            format!(
+                "`{}` was not checked in {}: {reason}",
+                names::shorten(kernel),
+                counted(*launches, "launch", "launches")
+            )
+        };
+        let mut remarks: Vec<_> = self.unchecked.iter().take(MOST_UNCHECKED_LISTED).map(describe).collect();
+        if self.unchecked.len() > MOST_UNCHECKED_LISTED {
+            remarks.push(format!("`--report` lists all {} unchecked kernels", self.unchecked.len()));
+        }
+        if self.reached_cuda && self.counts.launches == 0 && self.fatal.is_empty() {
+            remarks.push("no kernel ran".into());
+        }
+        if let Some(signal) = self.status.signal() {
+            let name =
+                signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned);
+            remarks.push(format!("the program was killed by {name}"));
+        } else if let Some(code) = self.status.code().filter(|&code| code != 0 && self.fatal.is_empty()) {
+            remarks.push(format!("the program exited with status {code}"));
+        }
+        remarks
+    }
+
+    pub fn totals(&self) -> Totals {
+        let count = |severity| self.findings.iter().filter(|finding| finding.severity == severity).count() as u64;
+        let checks_off = self.checks.is_empty();
+        let unchecked = if checks_off { self.counts.launches } else { self.counts.unchecked_launches };
+        Totals {
+            errors: count(Severity::Error),
+            warnings: count(Severity::Warning),
+            checked: self.counts.launches - unchecked,
+            unchecked,
+            checks_off,
+        }
+    }
+}
+
+/// Displays as the last line of every run.
+#[derive(Default)]
+pub struct Totals {
+    errors: u64,
+    warnings: u64,
+    checked: u64,
+    unchecked: u64,
+    checks_off: bool,
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (errors, warnings) =
+            (counted(self.errors, "error", "errors"), counted(self.warnings, "warning", "warnings"));
+        write!(
+            f,
+            "{errors}, {warnings}; {} checked, {} unchecked",
+            counted(self.checked, "launch", "launches"),
+            self.unchecked
+        )?;
+        if self.checks_off { f.write_str("; nothing was checked (`--check none`)") } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use report::Kind;
+
+    use super::*;
+
+    const ON_ERROR: u8 = 42;
+
+    /// Two launches, by a program that exits with 3.
+    fn outcome(unchecked_launches: u64) -> Outcome {
+        Outcome {
+            status: ExitStatus::from_raw(3 << 8),
+            checks: Check::ALL.into(),
+            counts: Counts { launches: 2, unchecked_launches, ..Counts::default() },
+            findings: Vec::new(),
+            unchecked: Vec::new(),
+            fatal: Vec::new(),
+            reached_cuda: true,
+        }
+    }
+
+    fn findings(severity: Severity) -> Vec<Finding> {
+        vec![Finding { severity, ..Finding::error(Kind::Leak, "leak", Vec::new()) }]
+    }
+
+    #[test]
+    fn only_errors_replace_the_programs_status() {
+        assert_eq!(outcome(1).exit_status(ON_ERROR), 3);
+        assert_eq!(Outcome { findings: findings(Severity::Warning), ..outcome(0) }.exit_status(ON_ERROR), 3);
+        assert_eq!(Outcome { findings: findings(Severity::Error), ..outcome(2) }.exit_status(ON_ERROR), ON_ERROR);
+        assert_eq!(Outcome { status: ExitStatus::from_raw(libc::SIGSEGV), ..outcome(0) }.exit_status(ON_ERROR), 139);
+    }
+
+    #[test]
+    fn a_run_that_could_not_be_checked_is_no_pass() {
+        let fatal = vec![Failure::new("cause", "cure")];
+        let counts = Counts { lost_events: 1, ..Counts::default() };
+        for outcome in [
+            outcome(2),
+            Outcome { reached_cuda: false, ..outcome(0) },
+            Outcome { counts, ..outcome(0) },
+            Outcome { fatal, findings: findings(Severity::Error), ..outcome(0) },
+        ] {
+            assert_eq!((outcome.exit_status(ON_ERROR), outcome.failures().len()), (CANNOT_CHECK, 1));
+        }
+    }
+
+    #[test]
+    fn the_last_line_counts_everything() {
+        let failed = Outcome { findings: findings(Severity::Error), ..outcome(1) };
+        assert_eq!(failed.totals().to_string(), "1 error, 0 warnings; 1 launch checked, 1 unchecked");
+        let idle = Outcome { checks: Vec::new(), ..outcome(0) };
+        assert!(
+            idle.totals()
+                .to_string()
+                .ends_with("0 launches checked, 2 unchecked; nothing was checked (`--check none`)")
+        );
+    }
+}
