@@ -1,0 +1,111 @@
+//! Streams, signals and exit statuses pass through, and findings outlive the program.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, ChildStderr, ChildStdout, Stdio};
+
+use crate::scripted_program;
+use crate::support::{CPU, Run, warpgrind};
+
+/// A run of `scripted.cu` that is still going on.
+struct Script {
+    warpgrind: Child,
+    stdout: BufReader<ChildStdout>,
+    stderr: BufReader<ChildStderr>,
+}
+
+impl Script {
+    fn start(options: &[&str], lines: &[&str]) -> Self {
+        let mut command = warpgrind();
+        command.args(CPU).args(options).arg(scripted_program());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (stdout, stderr) =
+            (BufReader::new(child.stdout.take().unwrap()), BufReader::new(child.stderr.take().unwrap()));
+        let mut script = Self { warpgrind: child, stdout, stderr };
+        lines.iter().for_each(|line| script.send(line));
+        script
+    }
+
+    fn send(&mut self, line: &str) {
+        writeln!(self.warpgrind.stdin.as_ref().unwrap(), "{line}").unwrap();
+    }
+
+    /// Closes the program's input, and returns what has not been read yet.
+    fn finish(mut self) -> Run {
+        let status = self.warpgrind.wait().unwrap().code();
+        Run { status, stdout: rest(&mut self.stdout), stderr: rest(&mut self.stderr) }
+    }
+}
+
+fn wait_for(stream: &mut impl BufRead, phrase: &str) {
+    assert!(stream.lines().any(|line| line.unwrap().contains(phrase)), "the stream ended without {phrase:?}");
+}
+
+fn rest(stream: &mut impl Read) -> String {
+    std::io::read_to_string(stream).unwrap()
+}
+
+#[test]
+fn a_clean_run_keeps_its_output_and_status() {
+    let run = Script::start(&[], &["fit", "fit", "fail"]).finish();
+    run.expect(7, &["warpgrind: 0 errors, 0 warnings; 2 launches checked, 0 unchecked\n"]);
+    assert_eq!(run.stdout, "fit\nfit\n");
+}
+
+#[test]
+fn errors_replace_the_status() {
+    Script::start(&[], &["overrun", "fail"]).finish().expect(1, &["the program exited with status 7"]);
+    Script::start(&["--error-exitcode", "42"], &["overrun"]).finish().expect(42, &[]);
+}
+
+#[test]
+fn unrolled_accesses_and_repeated_launches_are_one_error() {
+    let run = Script::start(&[], &["overrun", "overrun", "overrun elsewhere"]).finish();
+    run.expect(1, &["1 error, 0 warnings; 3 launches checked", "cudaCounters(int) at"]);
+}
+
+#[test]
+fn a_crash_loses_no_finding() {
+    let run = Script::start(&[], &["overrun", "abort"]).finish();
+    run.expect(1, &["error[out-of-bounds]", "the program was killed by SIGABRT", "1 launch checked"]);
+}
+
+#[test]
+fn a_finding_is_shown_while_the_program_runs_and_its_growth_at_the_end() {
+    let mut script = Script::start(&[], &["overrun"]);
+    wait_for(&mut script.stderr, "error[out-of-bounds]");
+    script.send("overrun");
+    let run = script.finish();
+    run.expect(1, &["more times after it was shown"]);
+    assert!(!run.stderr.contains("error[out-of-bounds]"), "{}", run.stderr);
+}
+
+#[test]
+fn a_signal_is_passed_on() {
+    let mut script = Script::start(&[], &["fit"]);
+    wait_for(&mut script.stdout, "fit");
+    // With its input still open, nothing but the signal can end the program.
+    let _input = script.warpgrind.stdin.take();
+    // SAFETY: `kill` touches no memory, and the id is that of a child which has not been reaped.
+    unsafe { libc::kill(script.warpgrind.id() as libc::pid_t, libc::SIGTERM) };
+    script.finish().expect(128 + libc::SIGTERM, &["the program was killed by SIGTERM"]);
+}
+
+#[test]
+fn the_users_preloads_are_kept() {
+    let run = Run::of(warpgrind().args(CPU).args(["printenv", "LD_PRELOAD"]).env("LD_PRELOAD", "libm.so.6"));
+    assert!(run.stdout.starts_with("libm.so.6:/"), "{}", run.stdout);
+}
+
+#[test]
+fn a_cache_that_the_loader_cannot_name_is_avoided() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = warpgrind();
+    command.env("XDG_CACHE_HOME", folder.path().join("my cache")).env("TMPDIR", folder.path());
+    Run::of(command.args(CPU).arg(scripted_program())).expect(0, &["no kernel ran"]);
+}
+
+#[test]
+fn auto_says_which_engine_it_took() {
+    Run::of(warpgrind().arg(scripted_program()).env("CUDA_VISIBLE_DEVICES", ""))
+        .expect(0, &["using the CPU engine, as "]);
+}

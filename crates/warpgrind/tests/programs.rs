@@ -1,0 +1,78 @@
+//! Makes a test of each build and engine for every program in `tests/programs`, whose README has the rules.
+
+pub mod support;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+
+use support::Marker;
+
+fn main() -> ExitCode {
+    let mut trials = Vec::new();
+    for verdict in ["fail", "pass"] {
+        for source in sources(&support::repository().join("tests/programs").join(verdict)) {
+            assert_eq!(
+                Marker::all_in(&source).is_empty(),
+                verdict == "pass",
+                "{} is in the wrong folder",
+                source.display()
+            );
+            trials.extend(trials_for(verdict, &source));
+        }
+    }
+    // The runs of one build wait for the same compilation, so keep them apart.
+    trials.sort_by_cached_key(|trial| (trial.name().ends_with("gpu"), trial.name().to_owned()));
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn sources(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "cu"))
+}
+
+fn trials_for(verdict: &str, source: &Path) -> Vec<Trial> {
+    let text = fs::read_to_string(source).unwrap();
+    let stem = source.file_stem().unwrap().to_str().unwrap();
+    let chosen_engines = header(&text, "// engines: ");
+    let engines = [("cpu", support::CPU), ("gpu", support::GPU)];
+    let mut trials = Vec::new();
+    for (build, flags) in builds(&text) {
+        for (name, engine) in
+            engines.into_iter().filter(|(name, _)| chosen_engines.is_empty() || chosen_engines.contains(name))
+        {
+            let mut arguments: Vec<PathBuf> = flags.iter().map(PathBuf::from).collect();
+            arguments.push(source.to_owned());
+            let source = source.to_owned();
+            trials.push(Trial::test(format!("{verdict}::{stem}::{build}::{name}"), move || {
+                support::check(&source, engine, &[support::nvcc("program", &arguments)]);
+                Ok(())
+            }));
+        }
+    }
+    trials
+}
+
+/// The name and nvcc's flags for each build of a program.
+fn builds(text: &str) -> Vec<(&'static str, Vec<&str>)> {
+    let mut flags = [vec!["-std=c++17", "-g"], header(text, "// nvcc: ")].concat();
+    if !flags.iter().any(|flag| flag.contains("arch")) {
+        flags.push("-arch=sm_90");
+    }
+    if flags.contains(&"-G") {
+        return vec![("debug", flags)];
+    }
+    let mut builds = vec![("optimised", [&flags[..], &["-lineinfo"]].concat())];
+    let is_large = text.contains("#include <cub/") || text.contains("#include <thrust/");
+    if !is_large && !flags.iter().any(|flag| flag.starts_with("-O")) {
+        builds.push(("debug", [&flags[..], &["-G"]].concat()));
+    }
+    builds
+}
+
+/// The words on the lines that start with `prefix`.
+fn header<'a>(text: &'a str, prefix: &str) -> Vec<&'a str> {
+    text.lines().filter_map(|line| line.strip_prefix(prefix)).flat_map(str::split_whitespace).collect()
+}
