@@ -64,16 +64,29 @@ pub enum Cause {
     /// The pointer came from no object and the access hits none.
     WildPointer,
     /// The address belongs to `actual`, and is an offset within that space if the instruction is generic.
-    WrongAddressSpace { actual: Space },
+    WrongAddressSpace {
+        actual: Space,
+    },
     /// A null from device `malloc` was dereferenced.
-    HeapExhausted { requested: u64, heap_size: u64, malloc: Vec<SourceFrame> },
+    HeapExhausted {
+        requested: u64,
+        heap_size: u64,
+        malloc: Vec<SourceFrame>,
+    },
     /// Device `free` of anything but the start of a live heap block.
     InvalidFree,
     /// Device-heap blocks that were never freed. The stack is that of `malloc`; `count` counts the blocks.
-    Leak { bytes: u64 },
-    StackOverflow { needed: u64, limit: u64 },
+    Leak {
+        bytes: u64,
+    },
+    StackOverflow {
+        needed: u64,
+        limit: u64,
+    },
     /// `trap`, or a failed `assert` with its condition. The launch fails, as on hardware.
-    Trap { assertion: Option<String> },
+    Trap {
+        assertion: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -88,12 +101,21 @@ pub enum ObjectKind {
     /// Memory that the host knows by its start: an allocation, or pinned or registered memory.
     Allocation,
     /// A `__device__`, `__constant__` or `__shared__` variable, by its name in the PTX.
-    Variable { name: String, space: Space },
+    Variable {
+        name: String,
+        space: Space,
+    },
     DynamicShared,
     /// An array in a function's stack frame, or the whole frame. The function's name is mangled, or empty.
-    Stack { function: String, whole_frame: bool },
+    Stack {
+        function: String,
+        whole_frame: bool,
+    },
     /// The bytes of a kernel's parameters.
     Parameters,
     /// A block from device `malloc`. `freed` is empty while it lives.
-    HeapBlock { allocated: Vec<SourceFrame>, freed: Vec<SourceFrame> },
+    HeapBlock {
+        allocated: Vec<SourceFrame>,
+        freed: Vec<SourceFrame>,
+    },
 }

@@ -1,9 +1,18 @@
 //! What warpgrind knows about a program's use of CUDA, whichever engine runs its kernels.
+//!
+//! A [`Session`] is told about each allocation, copy and launch. It checks them, keeps its [`Engine`] informed, and
+//! words the engine's [`Fault`]s as findings. It calls no driver and follows no pointer.
 
 #![forbid(unsafe_code)]
 
 mod engine;
 mod fault;
+mod launches;
+mod memory;
+mod session;
+mod wording;
 
 pub use engine::*;
 pub use fault::*;
+pub use memory::{Allocation, AllocationKind};
+pub use session::{Caller, Closing, Deallocator, Failure, FreeVerdict, Options, Session, Span, Stack};

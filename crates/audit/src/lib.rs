@@ -1,0 +1,165 @@
+//! The dynamic linker's auditor (`LD_AUDIT`, see rtld-audit(7)) for runs on the virtual driver.
+//!
+//! NVIDIA's runtime needs NVIDIA's driver, so a program must use ours instead, however it was linked. Searches for
+//! the shared libraries end at warpgrind's, and each statically linked copy of the runtime has its public entries
+//! pointed at ours, in memory, before any constructor can call them.
+
+mod patch;
+mod symbols;
+
+use std::collections::HashMap;
+use std::ffi::{CStr, CString, OsStr, c_char, c_long, c_uint};
+use std::fs::File;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use memmap2::Mmap;
+use report::wire::{Event, LIBRARY_VARIABLE, Sender, Settings};
+
+/// `la_objsearch` is given the name as it was asked for, and not yet a candidate path.
+const LA_SER_ORIG: c_uint = 1;
+/// `la_activity` says that the objects of a start-up or a `dlopen` are all mapped.
+const LA_ACT_CONSISTENT: c_uint = 0;
+
+static LIBRARY: LazyLock<Option<CString>> =
+    LazyLock::new(|| CString::new(std::env::var_os(LIBRARY_VARIABLE).filter(|path| !path.is_empty())?.into_vec()).ok());
+
+static OBJECTS: Mutex<Objects> = Mutex::new(Objects { library: None, entries: None, pending: Vec::new() });
+
+/// The public start of glibc's `struct link_map`.
+#[repr(C)]
+pub struct LinkMap {
+    bias: usize,
+    name: *const c_char,
+}
+
+struct Object {
+    path: PathBuf,
+    bias: usize,
+    /// The dynamic linker's name for it.
+    cookie: usize,
+}
+
+struct Objects {
+    library: Option<Object>,
+    /// The addresses of the library's exports, read when the first static runtime turns up.
+    entries: Option<HashMap<Vec<u8>, usize>>,
+    /// Mapped, and not yet looked at.
+    pending: Vec<Object>,
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn la_version(_newest: c_uint) -> c_uint {
+    1
+}
+
+/// # Safety
+/// `name` is a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn la_objsearch(name: *const c_char, _cookie: *mut usize, stage: c_uint) -> *const c_char {
+    // SAFETY: the caller's promise.
+    let path = unsafe { CStr::from_ptr(name) }.to_bytes();
+    // A bare name is replaced only once it has become a candidate path. The dynamic linker then goes on knowing our
+    // library by that name, which it needs in order to match symbol versions.
+    let is_final = stage != LA_SER_ORIG || path.contains(&b'/');
+    LIBRARY.as_ref().filter(|_| is_final && is_replaced(path)).map_or(name, |library| library.as_ptr())
+}
+
+/// # Safety
+/// `map` and `cookie` describe an object that has just been mapped.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn la_objopen(map: *const LinkMap, namespace: c_long, cookie: *mut usize) -> c_uint {
+    // SAFETY: the caller's promise; an object's name is a C string, empty for the program itself.
+    let (name, bias, cookie) = unsafe { (CStr::from_ptr((*map).name), (*map).bias, *cookie) };
+    let path = if name.is_empty() { "/proc/self/exe".as_ref() } else { OsStr::from_bytes(name.to_bytes()) };
+    let object = Object { path: path.into(), bias, cookie };
+    let mut objects = OBJECTS.lock().unwrap_or_else(PoisonError::into_inner);
+    if LIBRARY.as_deref() != Some(name) {
+        objects.pending.push(object);
+    } else if namespace == libc::LM_ID_BASE {
+        objects.library.get_or_insert(object);
+    }
+    0
+}
+
+/// A `dlopen` that fails unmaps its objects before they were ever consistent.
+///
+/// # Safety
+/// `cookie` is the one that `la_objopen` was given.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn la_objclose(cookie: *mut usize) -> c_uint {
+    // SAFETY: the caller's promise.
+    let cookie = unsafe { *cookie };
+    OBJECTS.lock().unwrap_or_else(PoisonError::into_inner).pending.retain(|object| object.cookie != cookie);
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn la_activity(_cookie: *mut usize, activity: c_uint) {
+    let mut objects = OBJECTS.lock().unwrap_or_else(PoisonError::into_inner);
+    if activity != LA_ACT_CONSISTENT || objects.library.is_none() {
+        return;
+    }
+    for object in std::mem::take(&mut objects.pending) {
+        if let Err(error) = objects.redirect_runtime(&object) {
+            give_up(&object.path, &error);
+        }
+    }
+}
+
+impl Objects {
+    fn redirect_runtime(&mut self, object: &Object) -> std::io::Result<()> {
+        // What cannot be read, like the vDSO, is left alone. A runtime that is missed says so at its first call.
+        let Ok(file) = map(&object.path) else { return Ok(()) };
+        let functions = symbols::static_runtime(&file);
+        let Some(library) = self.library.as_ref().filter(|_| !functions.is_empty()) else { return Ok(()) };
+        let entries = match &mut self.entries {
+            Some(entries) => entries,
+            unread => unread.insert(symbols::exports(&map(&library.path)?, library.bias)),
+        };
+        let jump = |function: &symbols::Function| {
+            let to = *entries.get(function.name)?;
+            (function.room >= patch::JUMP_SIZE).then_some(patch::Jump { from: object.bias + function.address, to })
+        };
+        // SAFETY: each jump replaces the start of a function that has room for it, in an object that is mapped and
+        // whose code has not begun to run, and leads to a function with the same signature.
+        unsafe { patch::apply(&functions.iter().filter_map(jump).collect::<Vec<_>>()) }
+    }
+}
+
+fn is_replaced(path: &[u8]) -> bool {
+    let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    let is_version = |rest: &[u8]| rest.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+    ["libcuda.so", "libcudart.so"].iter().any(|stem| file.strip_prefix(stem.as_bytes()).is_some_and(is_version))
+}
+
+fn map(path: &Path) -> std::io::Result<Mmap> {
+    // SAFETY: the file is one that this process is running, so changing it meanwhile would be fatal anyway.
+    unsafe { Mmap::map(&File::open(path)?) }
+}
+
+fn give_up(path: &Path, error: &std::io::Error) -> ! {
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let message = format!("cannot redirect the CUDA runtime that is linked into {}: {error}", path.display());
+    let cure = "link with `-cudart shared`, or use `--engine gpu`".to_owned();
+    match Settings::from_environment().ok().and_then(|settings| Sender::open(&settings.run?).ok()) {
+        Some(sender) => sender.send(&Event::Fatal { message, cure }),
+        None => eprintln!("warpgrind: {message}; {cure}"),
+    }
+    // SAFETY: ending the process has no precondition.
+    unsafe { libc::_exit(125) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_driver_and_the_runtime_are_replaced() {
+        for path in ["libcuda.so", "/usr/lib/libcuda.so.1", "libcudart.so.13", "/x/libcudart.so.12.9.79"] {
+            assert!(super::is_replaced(path.as_bytes()), "{path}");
+        }
+        for path in ["libcudart_helper.so", "libcudadebugger.so.1", "/libcuda.so/libm.so", "libcuda.so.backup"] {
+            assert!(!super::is_replaced(path.as_bytes()), "{path}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Finds a statically linked runtime, and our own entries, in ELF symbol tables.
+
+use std::collections::HashMap;
+
+use object::NativeEndian;
+use object::elf::{FileHeader64, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, Sym64};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
+
+type Header = FileHeader64<NativeEndian>;
+
+/// Every copy of the runtime defines this, and nothing else has reason to.
+const LANDMARK: &[u8] = b"__cudaRegisterFatBinary";
+
+/// The runtime's functions begin at multiples of this, with filler between them.
+const FUNCTION_ALIGNMENT: usize = 16;
+
+#[derive(Debug)]
+pub struct Function<'a> {
+    pub name: &'a [u8],
+    pub address: usize,
+    /// Its own bytes and the filler that follows them.
+    pub room: usize,
+}
+
+/// The functions, local ones included, that may be the entries of a runtime in this file. Empty if it holds none.
+pub fn static_runtime(file: &[u8]) -> Vec<Function<'_>> {
+    let Some((sections, table)) = symbol_table(file, SHT_SYMTAB) else { return Vec::new() };
+    let names = sections.section(table.string_section()).and_then(|names| names.data(NativeEndian, file));
+    if memchr::memmem::find(names.unwrap_or_default(), LANDMARK).is_none() {
+        return Vec::new();
+    }
+    let mut functions: Vec<Function> = functions(&table).collect();
+    if !functions.iter().any(|function| function.name == LANDMARK) {
+        return Vec::new();
+    }
+    add_filler(&mut functions);
+    functions.retain(|function| function.name.starts_with(b"cuda") || function.name.starts_with(b"__cuda"));
+    functions
+}
+
+/// The addresses of a library's exported functions, once it is loaded at `bias`.
+pub fn exports(file: &[u8], bias: usize) -> HashMap<Vec<u8>, usize> {
+    let Some((_, table)) = symbol_table(file, SHT_DYNSYM) else { return HashMap::new() };
+    functions(&table).map(|function| (function.name.to_vec(), bias + function.address)).collect()
+}
+
+fn symbol_table(file: &[u8], kind: u32) -> Option<(SectionTable<'_, Header>, SymbolTable<'_, Header>)> {
+    let sections = Header::parse(file).ok()?.sections(NativeEndian, file).ok()?;
+    Some((sections, sections.symbols(NativeEndian, file, kind).ok().filter(|table| !table.is_empty())?))
+}
+
+fn functions<'a>(table: &SymbolTable<'a, Header>) -> impl Iterator<Item = Function<'a>> {
+    let is_defined = |symbol: &&Sym64<NativeEndian>| symbol.st_type() == STT_FUNC && !symbol.is_undefined(NativeEndian);
+    table.iter().filter(is_defined).filter_map(|symbol| {
+        Some(Function {
+            name: table.symbol_name(NativeEndian, symbol).ok()?,
+            address: symbol.st_value(NativeEndian) as usize,
+            room: symbol.st_size(NativeEndian) as usize,
+        })
+    })
+}
+
+/// Some entries are shorter than a jump. The bytes up to the next aligned address are free, if no function is there.
+fn add_filler(functions: &mut [Function]) {
+    functions.sort_unstable_by_key(|function| function.address);
+    let starts: Vec<usize> = functions.iter().map(|function| function.address).collect();
+    for function in functions {
+        let next = starts.get(starts.partition_point(|&start| start <= function.address)).copied();
+        let aligned_end = (function.address + function.room).next_multiple_of(FUNCTION_ALIGNMENT);
+        function.room = next.map_or(function.room, |next| next.min(aligned_end) - function.address);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filler_counts_as_room_up_to_the_next_function() {
+        let mut functions = [(0x100, 10), (0x110, 3), (0x118, 4), (0x200, 5)].map(|(address, room)| Function {
+            name: b"",
+            address,
+            room,
+        });
+        add_filler(&mut functions);
+        assert_eq!(functions.map(|function| function.room), [16, 8, 8, 5]);
+    }
+
+    #[test]
+    fn mentioning_the_landmark_is_not_holding_a_runtime() {
+        let this_test = std::fs::read("/proc/self/exe").unwrap();
+        assert!(symbol_table(&this_test, SHT_SYMTAB).is_some());
+        assert!(static_runtime(&this_test).is_empty());
+        assert!(static_runtime(b"\x7fELF and then nothing").is_empty());
+    }
+}

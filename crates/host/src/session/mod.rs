@@ -1,0 +1,139 @@
+//! One process's checks. Each file beside this one adds the methods for one family of API calls.
+
+mod allocate;
+mod launch;
+mod leak;
+#[cfg(test)]
+mod tests;
+mod transfer;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use report::wire::{Event, FindingId, Sender};
+use report::{Finding, Frame, Kind};
+use rustc_hash::FxHashMap;
+
+pub use allocate::{Deallocator, FreeVerdict};
+pub use leak::Closing;
+pub use transfer::Span;
+
+use crate::launches::Launches;
+use crate::memory::{Memory, Record};
+use crate::{DriverError, Engine, Fault, Handle, wording};
+
+/// A host stack, innermost first.
+pub type Stack = Arc<[Frame]>;
+
+/// The API call that the program is making.
+pub trait Caller {
+    /// As the program spelled it, such as `cudaMemcpy`.
+    fn name(&self) -> &str;
+
+    /// Costs time, so it is only asked for when it will be kept.
+    fn stack(&self) -> Stack;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Without checks, a session only counts launches and copies.
+    pub checks: bool,
+    pub leaks: bool,
+    /// Whether a kernel's faults are collected before its launch call returns.
+    pub synchronous: bool,
+}
+
+/// An API call's failure.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub error: DriverError,
+    /// The error's name in the API that was called.
+    pub name: String,
+    /// The API's own words for it.
+    pub description: String,
+    /// The rule that the call broke, where that is known.
+    pub reason: Option<String>,
+    /// The mangled name of the kernel that the call was to launch.
+    pub kernel: Option<String>,
+}
+
+impl DriverError {
+    /// Whether a kernel has died, after which every call in its context fails in the same way.
+    pub fn is_sticky(self) -> bool {
+        matches!(self.0, 700 | 702 | 710 | 714..=719)
+    }
+}
+
+pub struct Session {
+    /// `None` once the driver has shut down.
+    engine: Option<Box<dyn Engine>>,
+    sender: Arc<Sender>,
+    options: Options,
+    memory: Memory,
+    /// The starts of quarantined allocations, oldest first, and their bytes.
+    quarantine: VecDeque<u64>,
+    quarantined_bytes: u64,
+    launches: Launches,
+    /// How many streams are being captured into graphs.
+    captures: usize,
+    /// What has been sent, by kind and by the stacks that it names.
+    sent: FxHashMap<(Kind, Vec<Vec<Frame>>), FindingId>,
+    /// A kernel has died and that has been reported. The failures and leaks that follow are consequences.
+    poisoned: bool,
+    /// Allocations that were live when their context went away.
+    abandoned: Vec<(Record, Closing)>,
+    heap_leaks: FxHashMap<Handle, Vec<Fault>>,
+    /// Device-heap blocks that were live when their context went away.
+    abandoned_heap: Vec<(Fault, Closing)>,
+}
+
+impl Session {
+    pub fn new(engine: Box<dyn Engine>, sender: Arc<Sender>, options: Options) -> Self {
+        Self {
+            engine: Some(engine),
+            sender,
+            options,
+            memory: Memory::default(),
+            quarantine: VecDeque::new(),
+            quarantined_bytes: 0,
+            launches: Launches::new(options.synchronous),
+            captures: 0,
+            sent: FxHashMap::default(),
+            poisoned: false,
+            abandoned: Vec::new(),
+            heap_leaks: FxHashMap::default(),
+            abandoned_heap: Vec::new(),
+        }
+    }
+
+    /// Reports a call that failed for a reason that no other finding explains.
+    pub fn call_failed(&mut self, failure: &Failure, caller: &dyn Caller) {
+        if failure.error.is_sticky() && std::mem::replace(&mut self.poisoned, true) {
+            return;
+        }
+        self.report(wording::failed_call(failure, caller));
+    }
+
+    /// The driver is shutting down under the engine, which must not be called again, not even to drop it.
+    pub fn driver_gone(&mut self) {
+        std::mem::forget(self.engine.take());
+    }
+
+    fn tell_engine(&mut self, message: impl FnOnce(&mut dyn Engine)) {
+        if let Some(engine) = &mut self.engine {
+            message(engine.as_mut());
+        }
+    }
+
+    fn report(&mut self, finding: Finding) {
+        if !self.options.checks {
+            return;
+        }
+        let related = finding.related.iter().map(|related| &related.stack);
+        let key = (finding.kind, [&finding.stack].into_iter().chain(related).cloned().collect());
+        match self.sent.get(&key) {
+            Some(&id) => self.sender.send(&Event::Repeat { id, count: finding.count }),
+            None => _ = self.sent.insert(key, self.sender.finding(finding)),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! How objects are named, and the places where they were made and freed.
+
+use ptx::Space;
+use report::{Related, Role, names};
+
+use super::{a_sized, bytes, device_stack};
+use crate::memory::Record;
+use crate::{AllocationKind, Object, ObjectKind};
+
+/// An object as a finding speaks of it.
+pub(super) struct Subject {
+    /// Such as "a 4000-byte global allocation".
+    pub name: String,
+    pub start: u64,
+    pub size: u64,
+    pub places: Vec<Related>,
+}
+
+impl Subject {
+    pub fn of_record(record: &Record) -> Self {
+        let (start, size) = (record.allocation.start, record.allocation.size);
+        let sized = |what: &str| format!("{} {what}", a_sized(size));
+        let (name, noun, made) = match &record.allocation.kind {
+            AllocationKind::Device => (sized("global allocation"), "allocation", "made"),
+            AllocationKind::Managed => (sized("managed allocation"), "allocation", "made"),
+            AllocationKind::Pinned => (sized("pinned host allocation"), "allocation", "made"),
+            AllocationKind::Registered => (sized("registered host range"), "range", "registered"),
+            AllocationKind::Mapped => (sized("mapping"), "mapping", "made"),
+            AllocationKind::Variable { name, .. } => {
+                let name = format!("the {size}-byte device variable `{}`", variable_name(name));
+                return Self { name, start, size, places: Vec::new() };
+            }
+        };
+        let message = format!("the {noun} covers bytes 0..{size} and was {made} here");
+        let allocated = Related { role: Role::Allocated, message, stack: record.allocated.to_vec() };
+        let freed = record.freed.as_ref().map(|stack| freed_at(stack.to_vec()));
+        Self { name, start, size, places: [allocated].into_iter().chain(freed).collect() }
+    }
+
+    /// `record` is the host's knowledge of the object, if it is an allocation.
+    pub fn of_object(object: &Object, record: Option<&Record>) -> Self {
+        if let Some(record) = record {
+            return Self::of_record(record);
+        }
+        let size = object.size;
+        let mut places = Vec::new();
+        let name = match &object.kind {
+            ObjectKind::Allocation => format!("{} global allocation", a_sized(size)),
+            ObjectKind::Variable { name, space } => {
+                format!("the {size}-byte `{}` variable `{}`", qualifier(*space), variable_name(name))
+            }
+            ObjectKind::DynamicShared => format!("the launch's {} of dynamic shared memory", bytes(size)),
+            ObjectKind::Stack { function, whole_frame } => {
+                let owner =
+                    if function.is_empty() { String::new() } else { format!(" of `{}`", names::shorten(function)) };
+                format!("{} {}{owner}", a_sized(size), if *whole_frame { "stack frame" } else { "local variable" })
+            }
+            ObjectKind::Parameters => format!("the kernel's {} of parameters", bytes(size)),
+            ObjectKind::HeapBlock { allocated, freed } => {
+                if !allocated.is_empty() {
+                    let message = format!("the block covers bytes 0..{size} and was allocated here");
+                    places.push(Related { role: Role::Allocated, message, stack: device_stack(allocated) });
+                }
+                if !freed.is_empty() {
+                    places.push(freed_at(device_stack(freed)));
+                }
+                format!("{} device-heap block", a_sized(size))
+            }
+        };
+        Self { name, start: object.start, size, places }
+    }
+
+    /// Negative before the object's start.
+    pub fn offset(&self, address: u64) -> i128 {
+        i128::from(address.wrapping_sub(self.start) as i64)
+    }
+
+    /// "bytes 4000..4004", for an access of `size` bytes that begins anywhere from `first` to `last`.
+    pub fn byte_range(&self, first: u64, last: u64, size: u64) -> String {
+        format!("bytes {}..{}", self.offset(first), self.offset(last) + i128::from(size))
+    }
+
+    /// "past the end of a 4000-byte global allocation".
+    pub fn missed_by(&self, address: u64) -> String {
+        format!("{} of {}", if self.offset(address) < 0 { "before the start" } else { "past the end" }, self.name)
+    }
+}
+
+fn freed_at(stack: Vec<report::Frame>) -> Related {
+    Related { role: Role::Freed, message: "it was freed here".to_owned(), stack }
+}
+
+fn qualifier(space: Space) -> &'static str {
+    match space {
+        Space::Shared => "__shared__",
+        Space::Const => "__constant__",
+        _ => "__device__",
+    }
+}
+
+/// A variable inside a function is mangled with the function's whole signature, which the report shows anyway.
+fn variable_name(symbol: &str) -> String {
+    let name = names::demangle(symbol);
+    name.rsplit_once(")::").map_or(name.as_str(), |(_, own)| own).to_owned()
+}
