@@ -1,6 +1,6 @@
 //! Cubins: ELF files of machine code, which carry their PTX when built with `-lineinfo` or `-G`.
 
-use object::elf::{FileHeader64, ProgramHeader64, Rela64, SHT_SYMTAB, SectionHeader64};
+use object::elf::{FileHeader64, ProgramHeader64, Rela64, SHT_SYMTAB, STT_FUNC, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
 
@@ -47,8 +47,9 @@ pub(crate) fn embedded_ptx(bytes: &[u8]) -> Result<Option<String>, ImageError> {
     let is_ptx = |section: &&_| elf.sections.section_name(LE, section).is_ok_and(|name| name.starts_with(PTX_SECTION));
     let [section] = elf.sections.iter().filter(is_ptx).collect::<Vec<_>>()[..] else { return Ok(None) };
     let text = String::from_utf8_lossy(section.data(LE, bytes)?);
-    let to_ptx = LineTable::parse(&elf.relocated(b".nv_debug_line_sass")?)?;
-    let to_source = LineTable::parse(&elf.relocated(b".debug_line")?)?;
+    // A table that cannot be read costs the source lines, but the code can still be checked.
+    let to_ptx = LineTable::parse(&elf.relocated(b".nv_debug_line_sass")?).unwrap_or_default();
+    let to_source = LineTable::parse(&elf.relocated(b".debug_line")?).unwrap_or_default();
     let lines: Vec<_> = text.split('\0').collect();
     Ok(Some(restore_locations(&lines, &to_ptx, &to_source, &elf.relocated(b".debug_str")?)))
 }
@@ -67,6 +68,9 @@ impl Elf<'_> {
         let symbols = self.sections.symbols(LE, self.bytes, SHT_SYMTAB)?;
         for relocation in self.relocations(index)? {
             let symbol = symbols.symbol(SymbolIndex(Rela::r_sym(&relocation, LE, false) as usize))?;
+            if symbol.st_type() != STT_FUNC {
+                continue;
+            }
             let base = (u64::from(symbol.st_shndx(LE)) << 32).wrapping_add(symbol.st_value(LE));
             let field = contents.get_mut(relocation.r_offset(LE) as usize..).and_then(<[u8]>::first_chunk_mut);
             let field =
@@ -87,12 +91,6 @@ impl Elf<'_> {
             }
         }
         Ok(all)
-    }
-}
-
-impl From<gimli::Error> for ImageError {
-    fn from(error: gimli::Error) -> Self {
-        Self::DamagedCubin(format!("a line table is invalid ({error})"))
     }
 }
 

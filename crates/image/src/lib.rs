@@ -50,6 +50,7 @@ struct Entry<'a> {
     payload: fatbin::Payload<'a>,
 }
 
+/// In order of preference: embedded PTX has lost its columns and its variables' debug information.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Code {
     Ptx,
@@ -90,18 +91,19 @@ impl Image<'_> {
     ///
     /// PTX that `-lineinfo` or `-G` left in machine code counts too, with its source lines restored.
     pub fn ptx(&self, device_arch: u32) -> Result<Option<Ptx>, ImageError> {
-        let preference = |arch: u32| (arch > device_arch, arch.abs_diff(device_arch));
+        let rank = |arch: u32, code| (arch > device_arch, arch.abs_diff(device_arch), code);
         let mut entries: Vec<_> = self.entries.iter().collect();
-        entries.sort_by_key(|entry| (preference(entry.arch), entry.code));
-        let mut best: Option<Ptx> = None;
+        entries.sort_by_key(|entry| rank(entry.arch, entry.code));
+        let mut best: Option<(_, Ptx)> = None;
         for entry in entries {
             // Machine code may come from PTX for an older architecture, so a later entry can still be better.
-            if best.as_ref().is_some_and(|best| preference(best.arch) <= preference(entry.arch)) {
+            if best.as_ref().is_some_and(|(best, _)| *best <= rank(entry.arch, entry.code)) {
                 break;
             }
-            best = best.into_iter().chain(entry.ptx()?).min_by_key(|ptx| preference(ptx.arch));
+            let found = entry.ptx()?.map(|ptx| (rank(ptx.arch, entry.code), ptx));
+            best = best.into_iter().chain(found).min_by_key(|(rank, _)| *rank);
         }
-        Ok(best)
+        Ok(best.map(|(_, ptx)| ptx))
     }
 
     pub fn archs(&self) -> Archs {

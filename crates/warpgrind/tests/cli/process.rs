@@ -1,10 +1,11 @@
 //! Streams, signals and exit statuses pass through, and findings outlive the program.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
 use std::process::{Child, ChildStderr, ChildStdout, Stdio};
 
-use crate::scripted_program;
 use crate::support::{CPU, Run, warpgrind};
+use crate::{build, fixture, scripted_program};
 
 /// A run of `scripted.cu` that is still going on.
 struct Script {
@@ -105,7 +106,21 @@ fn a_cache_that_the_loader_cannot_name_is_avoided() {
 }
 
 #[test]
-fn auto_says_which_engine_it_took() {
+fn auto_takes_the_cpu_without_a_gpu() {
     Run::of(warpgrind().arg(scripted_program()).env("CUDA_VISIBLE_DEVICES", ""))
         .expect(0, &["using the CPU engine, as "]);
+}
+
+#[test]
+fn auto_takes_a_gpu_and_puts_our_driver_before_the_real_one() {
+    let driver = build("libcuda.so.1", &[&fixture("mock_driver.cpp")], "-shared -Xcompiler -fPIC -cudart none");
+    let folder = driver.parent().unwrap();
+    let run =
+        Run::of(warpgrind().args(["printenv", "WARPGRIND_DRIVER", "LD_LIBRARY_PATH"]).env("LD_LIBRARY_PATH", folder));
+    run.expect(125, &["using the GPU engine on Mock GPU"]);
+
+    let (real, search_path) = run.stdout.trim_end().split_once('\n').unwrap();
+    let (ours, users) = search_path.split_once(':').unwrap();
+    assert_eq!((Path::new(real), Path::new(users)), (&*driver.canonicalize().unwrap(), folder));
+    assert!(Path::new(ours).join("libcuda.so").is_file());
 }
