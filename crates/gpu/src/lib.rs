@@ -1,1 +1,39 @@
-//! Placeholder.
+//! The GPU engine: it rewrites each kernel's PTX with inline memory checks, and the driver runs that in its place.
+//!
+//! The program's own modules stay loaded and keep their variables. [`rewrite`] makes the text, `device/runtime.cu`
+//! judges the accesses that fail an inline test, and the rest of this crate keeps the device told which objects exist
+//! and reads its reports. `docs/gpu-engine.md` has the design.
+
+mod context;
+mod driver;
+mod engine;
+mod faults;
+mod heap;
+mod kernel;
+mod layout;
+mod objects;
+mod program;
+pub mod rewrite;
+mod table;
+mod variables;
+
+pub use engine::GpuEngine;
+
+/// Why a kernel runs unchecked.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Rewrite(#[from] rewrite::Error),
+    #[error("its checks could not be set up: {0}")]
+    Driver(#[from] driver::Error),
+    #[error("the driver did not compile its checked version: {0}")]
+    Compile(String),
+    #[error("the driver does not know its variable `{0}`")]
+    Variable(String),
+}
+
+impl From<ptx::ParseError> for Error {
+    fn from(error: ptx::ParseError) -> Error {
+        Error::Rewrite(error.into())
+    }
+}

@@ -109,6 +109,11 @@ pub trait Engine: Send {
     /// The faults that have not been handed over yet.
     fn collect(&mut self, progress: Progress) -> Vec<Fault>;
 
+    /// Something to tell the user, once, about what `collect` has had to leave out.
+    fn take_note(&mut self) -> Option<String> {
+        None
+    }
+
     /// The blocks on the current context's device heap that are still live. The device is idle.
     fn heap_leaks(&mut self) -> Vec<Fault>;
 }

@@ -73,6 +73,9 @@ impl Session {
     pub fn collect(&mut self, progress: Progress, caller: &dyn Caller) {
         let Some(engine) = &mut self.engine else { return };
         let faults = engine.collect(progress);
+        if let Some(message) = engine.take_note() {
+            self.sender.send(&Event::Note { message });
+        }
         if faults.is_empty() {
             return;
         }

@@ -1,0 +1,142 @@
+// The data that the device runtime shares with the host. `src/layout.rs` mirrors this file.
+#pragma once
+
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+// The object that a pointer came from, as generic addresses lo..hi. A tag that is no plain range has a negative
+// `hi`, which holds a TagState and a payload, so that every inline test fails and the handler decides.
+struct Tag {
+  u64 lo, hi;
+};
+
+enum TagState : u32 {
+  PLAIN,
+  UNRESOLVED,  // `lo` is the pointer's value, or NO_VALUE.
+  FREED,       // The payload is the size.
+  MORTAL,      // A heap block that this kernel may free. The payload is the size.
+  SEAM,        // The pointer arrived where one object ends and this one starts. The payload is the size.
+  EXHAUSTED,   // A null from `malloc`. The payload is the call's site.
+  POISONED,    // The result of a load that was already reported.
+};
+
+constexpr u32 PAYLOAD_BITS = 48;
+constexpr u64 PAYLOAD = (1ull << PAYLOAD_BITS) - 1;
+constexpr u64 NO_VALUE = ~0ull;
+constexpr Tag TRUSTED = {0, 1ull << 62};
+
+// An entry of an Index. A `start` of 0 means no object.
+struct alignas(16) Object {
+  u64 start;
+  u64 word;  // The size, and the flags below.
+};
+
+constexpr u64 IS_FREED = 1ull << 63, IS_PACKED = 1ull << 62, IS_HEAP = 1ull << 61;
+constexpr u64 NEVER_USED = 0, VACATED = 1, CLAIMED = 2;
+
+// An open-addressed hash of objects. One of at most 2^level bytes is filed under (level, start >> level).
+struct Index {
+  u64 slots;   // An aligned address, with the logarithm of the capacity in its low byte.
+  u64 levels;  // One bit for each level in use.
+};
+
+constexpr u32 MAX_PROBES = 64;
+
+// A pointer this close to a packed object's end may be a biased pointer to its neighbour.
+constexpr u64 AMBIGUOUS_TAIL = 1024;
+
+// An instruction, and the calls that led to it.
+struct Place {
+  u32 module, site;
+  u64 path;
+};
+
+constexpr Place NOWHERE = {~0u, 0, 0};
+
+struct HeapBlock {
+  Place allocated, freed;
+  u64 thread;
+  u32 launch, unused;
+};
+
+enum Space : u32 { GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT, PARAMETER };
+
+// A wrong address space is WRONG_SPACE plus the space that the address belongs to.
+enum Cause : u32 {
+  OUT_OF_BOUNDS,
+  USE_AFTER_FREE,
+  MISALIGNED,
+  NULL_POINTER,
+  WILD_POINTER,
+  HEAP_EXHAUSTED,
+  INVALID_FREE,
+  TRAP,
+  WRONG_SPACE,
+};
+
+// Where the object of a Sample lives. The n-th shared object is SHARED_OBJECT + n.
+enum Home : u32 { NO_OBJECT, HOST_OBJECT, HEAP_OBJECT, STACK_OBJECT, OTHER_SHARED_OBJECT, SHARED_OBJECT };
+
+// One guilty access.
+struct Sample {
+  Place place, allocated, freed;
+  u64 thread, address, start, length;
+  u32 launch, cause, size, home;
+};
+
+// Every guilty access of one cause at one place. Minima are kept inverted, so that zero means none.
+struct Tally {
+  u64 key, count;
+  u64 not_min_thread, max_thread, not_min_address, max_address;
+  u32 lock, announced;
+  Sample sample;  // That of the lowest thread.
+};
+
+// A new Tally's first sample, in host memory, where it survives the context.
+struct Notice {
+  u32 ready, tally;
+  Sample sample;
+};
+
+constexpr u32 TALLIES = 2048, QUARANTINE = 256;
+
+// One for each context. The host writes the fields up to `heap_incomplete`.
+struct State {
+  Index objects;
+  Tally* tallies;
+  Notice* notices;  // TALLIES of them, and one that says that the tallies ran out.
+  HeapBlock* blocks;
+  Index heap;
+  u32 heap_incomplete;
+  u32 notice_count;
+  Place failed_malloc;
+  u64 failed_bytes;
+  u32 failed_launch;
+  u32 held, next_held;
+  u32 quarantine[QUARANTINE];  // One more than a slot of `heap`, or 0.
+};
+
+enum ModuleFlag : u32 {
+  CALLS_FREE = 1,
+  UNLISTED_SHARED = 2,  // Kernels may use shared memory that `__wg_shared_object` does not list.
+  PAGEABLE_ACCESS = 4,  // The device can reach all of the host's memory.
+};
+
+// One for each rewritten module, in constant memory.
+struct Module {
+  State* state;
+  u64 shortcuts;  // For the inline look-up: a Tag for each 64 KiB of addresses.
+  u64 constant_base;
+  u32 id, shared_objects, flags, unused;
+};
+
+// What is known about an access before it runs.
+struct Site {
+  u32 bits;
+  __device__ Space space() const { return Space(bits & 7); }
+  __device__ u32 alignment() const { return 1u << (bits >> 3 & 7); }
+  __device__ bool loose() const { return bits & 64; }
+  __device__ bool may_straddle() const { return bits & 128; }
+  __device__ u32 index() const { return bits >> 8; }
+};

@@ -1,0 +1,66 @@
+//! The index of the device heap's blocks. Kernels keep it (`device/heap.h`); the host makes it and reads the leaks.
+
+use std::collections::BTreeMap;
+
+use host::{Cause, Fault};
+
+use crate::driver::{Device, Limit, Result, Stream};
+use crate::faults::{Names, thread_id};
+use crate::layout::{HeapBlock, Index, Object, Place};
+
+/// The heap's own bookkeeping makes blocks larger than this, so the index stays sparse.
+const BYTES_PER_SLOT: usize = 32;
+const CAPACITIES: (usize, usize) = (1 << 16, 1 << 22);
+
+pub struct Heap {
+    slots: u64,
+    pub blocks: u64,
+    capacity: usize,
+    pub size: u64,
+}
+
+impl Heap {
+    pub fn new(device: &Device, stream: Stream) -> Result<Heap> {
+        let size = device.limit(Limit::Heap)?;
+        let capacity = (size / BYTES_PER_SLOT).clamp(CAPACITIES.0, CAPACITIES.1).next_power_of_two();
+        let slots = device.allocate_zeroed(stream, capacity * size_of::<Object>())?;
+        let blocks = device.allocate_zeroed(stream, capacity * size_of::<HeapBlock>())?;
+        Ok(Heap { slots, blocks, capacity, size: size as u64 })
+    }
+
+    pub fn index(&self) -> Index {
+        Index::new(self.slots, self.capacity, 0)
+    }
+
+    /// The live blocks, by the place that allocated them.
+    pub fn leaks(&self, device: &Device, stream: Stream, names: &Names) -> Result<Vec<Fault>> {
+        let is_live = |object: &Object| object.exists() && !object.is_freed();
+        let objects: Vec<Object> = device.read(stream, self.slots, self.capacity)?;
+        if !objects.iter().any(is_live) {
+            return Ok(Vec::new());
+        }
+        let blocks: Vec<HeapBlock> = device.read(stream, self.blocks, self.capacity)?;
+        let mut by_place: BTreeMap<Place, Vec<(Object, HeapBlock)>> = BTreeMap::new();
+        for (object, block) in objects.into_iter().zip(blocks).filter(|(object, _)| is_live(object)) {
+            by_place.entry(block.allocated).or_default().push((object, block));
+        }
+        Ok(by_place.into_iter().filter_map(|(place, leaked)| leak(names, place, &leaked)).collect())
+    }
+}
+
+fn leak(names: &Names, place: Place, leaked: &[(Object, HeapBlock)]) -> Option<Fault> {
+    let (_, first) = leaked.iter().min_by_key(|(_, block)| (block.thread, block.launch))?;
+    let last_thread = leaked.iter().map(|(_, block)| block.thread).max()?;
+    let starts = || leaked.iter().map(|(object, _)| object.start);
+    Some(Fault {
+        launch: first.launch,
+        cause: Cause::Leak { bytes: leaked.iter().map(|(object, _)| object.size()).sum() },
+        stack: names.stack(place),
+        access: None,
+        object: None,
+        thread: thread_id(first.thread),
+        threads: thread_id(first.thread)..=thread_id(last_thread),
+        addresses: starts().min()?..=starts().max()?,
+        count: leaked.len() as u64,
+    })
+}

@@ -1,0 +1,94 @@
+//! The objects whose addresses the host knows, in order.
+
+use std::collections::BTreeMap;
+
+use crate::layout::{AMBIGUOUS_TAIL, Object, Tag, TagState};
+
+#[derive(Default)]
+pub struct Objects(BTreeMap<u64, Object>);
+
+impl Objects {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Object> {
+        self.0.values().copied()
+    }
+
+    pub fn get(&self, start: u64) -> Option<Object> {
+        self.0.get(&start).copied()
+    }
+
+    pub fn holding(&self, address: u64) -> Option<Object> {
+        let (_, &object) = self.0.range(..=address).next_back()?;
+        (address < object.end() || address == object.start).then_some(object)
+    }
+
+    pub fn overlapping(&self, other: Object) -> impl Iterator<Item = Object> {
+        let below_end = self.0.range(..other.end().max(other.start + 1)).rev().map(|(_, &object)| object);
+        below_end.take_while(move |object| object.end() > other.start || object.start == other.start)
+    }
+
+    /// Gives the objects that had to make way.
+    pub fn insert(&mut self, object: Object) -> Vec<Object> {
+        let displaced: Vec<Object> = self.overlapping(object).collect();
+        displaced.iter().for_each(|old| _ = self.0.remove(&old.start));
+        self.0.insert(object.start, object);
+        displaced
+    }
+
+    pub fn remove(&mut self, start: u64) -> Option<Object> {
+        self.0.remove(&start)
+    }
+
+    /// The tag of a kernel's argument, if it points into an object. `__wg_resolve` does the same on the device.
+    pub fn resolve(&self, pointer: u64) -> Option<Tag> {
+        let object = self.holding(pointer)?;
+        let at_start = pointer == object.start;
+        Some(if object.is_packed() && !at_start && object.end() - pointer < AMBIGUOUS_TAIL {
+            Tag::unresolved(pointer)
+        } else if object.is_packed() && at_start && self.holding(pointer - 1).is_some() {
+            Tag::special(TagState::Seam, object.start, object.size())
+        } else if object.is_freed() {
+            Tag::special(TagState::Freed, object.start, object.size())
+        } else {
+            Tag { lo: object.start, hi: object.end() }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn objects(all: &[(u64, u64)]) -> Objects {
+        let mut objects = Objects::default();
+        all.iter().for_each(|&(start, word)| _ = objects.insert(Object { start, word }));
+        objects
+    }
+
+    #[test]
+    fn a_pointer_belongs_to_the_padded_object_that_holds_it() {
+        let objects = objects(&[(0x1000, 100), (0x9000, 100 | Object::FREED)]);
+        assert_eq!(objects.resolve(0x1000 + 99), Some(Tag { lo: 0x1000, hi: 0x1000 + 100 }));
+        assert_eq!(objects.resolve(0x1000 + 100), None);
+        assert_eq!(objects.resolve(0x9004), Some(Tag::special(TagState::Freed, 0x9000, 100)));
+    }
+
+    #[test]
+    fn a_pointer_near_a_packed_boundary_may_belong_to_either_side() {
+        let objects = objects(&[(0x1000, 0x1000 | Object::PACKED), (0x2000, 16 | Object::PACKED)]);
+        assert_eq!(objects.resolve(0x1004), Some(Tag { lo: 0x1000, hi: 0x2000 }));
+        assert_eq!(objects.resolve(0x1ffc), Some(Tag::unresolved(0x1ffc)));
+        assert_eq!(objects.resolve(0x2000), Some(Tag::special(TagState::Seam, 0x2000, 16)));
+    }
+
+    #[test]
+    fn a_new_object_displaces_exactly_those_that_it_overlaps() {
+        let mut objects = objects(&[(10, 10), (20, 10), (30, 10), (40, 10)]);
+        let displaced = objects.insert(Object { start: 25, word: 15 });
+        assert_eq!(displaced.iter().map(|old| old.start).collect::<Vec<_>>(), [30, 20]);
+        assert_eq!(objects.len(), 3);
+    }
+}

@@ -1,0 +1,162 @@
+//! One of the program's modules, and the checked modules that are built from it as its kernels are first launched.
+//!
+//! Each kernel gets a module of its own, so a library costs only what runs. But a function must have one address, so
+//! all the kernels that use function pointers share a module.
+
+use host::{Handle, LoadedModule};
+use ptx::{FunctionId, Module, ParseError, Symbol};
+use rustc_hash::FxHashMap;
+
+use crate::context::Context;
+use crate::driver::{self, Device, FunctionAttribute};
+use crate::kernel::Kernel;
+use crate::rewrite::{self, ADDRESSES, FUNCTIONS, Features, MODULE, Request, Rewritten};
+use crate::variables::{self, Variables};
+use crate::{Error, layout};
+
+pub struct Program {
+    pub module: LoadedModule,
+    pub variables: Variables,
+    /// Each kernel that has been built, or why it cannot be.
+    pub kernels: FxHashMap<FunctionId, Result<Kernel, String>>,
+    loaded: Vec<Handle>,
+    has_built_group: bool,
+}
+
+fn features(module: &Module, kernel: FunctionId) -> Result<Features, ParseError> {
+    Features::of(module, &module.reachable([Symbol::Function(kernel)])?)
+}
+
+fn uses_function_pointers(module: &Module, kernel: FunctionId) -> bool {
+    features(module, kernel).is_ok_and(|features| features.function_pointers)
+}
+
+impl Program {
+    pub fn new(device: &Device, context: &Context, module: &LoadedModule) -> driver::Result<Program> {
+        let variables = Variables::locate(device, context.stream, module)?;
+        let (kernels, loaded) = Default::default();
+        Ok(Program { module: module.clone(), variables, kernels, loaded, has_built_group: false })
+    }
+
+    /// Afterwards `kernels` has an entry for it.
+    pub fn build_kernel(&mut self, device: &Device, context: &mut Context, kernel: FunctionId) {
+        if uses_function_pointers(&self.module.ptx, kernel) {
+            self.build_group(device, context);
+        } else {
+            self.build(device, context, &[kernel], &[]);
+        }
+    }
+
+    /// The program may be about to read or replace a function pointer in one of the variables.
+    pub fn expose(&mut self, device: &Device, context: &mut Context) {
+        if !self.has_built_group && !variables::functions_in_initializers(&self.module.ptx).is_empty() {
+            self.build_group(device, context);
+        }
+    }
+
+    fn build_group(&mut self, device: &Device, context: &mut Context) {
+        self.has_built_group = true;
+        let ptx = &self.module.ptx;
+        let kernels: Vec<FunctionId> = ptx.kernels().filter(|&kernel| uses_function_pointers(ptx, kernel)).collect();
+        self.build(device, context, &kernels, &variables::functions_in_initializers(ptx));
+    }
+
+    fn build(&mut self, device: &Device, context: &mut Context, kernels: &[FunctionId], functions: &[FunctionId]) {
+        match self.try_build(device, context, kernels, functions) {
+            Ok(built) => self.kernels.extend(kernels.iter().copied().zip(built.into_iter().map(Ok))),
+            Err(error) => {
+                self.kernels.extend(kernels.iter().map(|&kernel| (kernel, Err(error.to_string()))));
+                if kernels
+                    .iter()
+                    .any(|&kernel| features(&self.module.ptx, kernel).is_ok_and(|features| features.malloc))
+                {
+                    // If this fails, the context is dead and runs no further kernel.
+                    _ = context.distrust_heap(device);
+                }
+            }
+        }
+    }
+
+    fn try_build(
+        &mut self,
+        device: &Device,
+        context: &mut Context,
+        kernels: &[FunctionId],
+        functions: &[FunctionId],
+    ) -> Result<Vec<Kernel>, Error> {
+        let ptx = &self.module.ptx;
+        let attribute = |module: Handle, kernel: FunctionId, attribute| {
+            let function = device.function(module, &ptx.function(kernel).name)?;
+            device.function_attribute(function, attribute).map(i32::cast_unsigned)
+        };
+        let limit = |&kernel: &FunctionId| {
+            Ok((kernel, rewrite::register_limit(attribute(self.module.handle, kernel, FunctionAttribute::Registers)?)))
+        };
+        let limits = kernels.iter().map(limit).collect::<driver::Result<Vec<_>>>()?;
+        let rewritten =
+            rewrite::rewrite(&Request { module: ptx, kernels: &limits, functions, target: context.target })?;
+        let checked = device.load(&rewritten.text).map_err(Error::Compile)?;
+        self.loaded.push(checked);
+        self.link(device, context, checked, &rewritten)?;
+
+        let kernel = |(&id, tagged_arguments): (&FunctionId, Vec<usize>)| {
+            let max_threads = |module| attribute(module, id, FunctionAttribute::MaxThreads);
+            Ok(Kernel {
+                function: device.function(checked, &ptx.function(id).name)?,
+                hidden_offset: rewrite::hidden_offset(ptx.function(id)),
+                tagged_arguments,
+                may_recurse: rewritten.may_recurse,
+                max_threads: (max_threads(self.module.handle)?, max_threads(checked)?),
+                max_dynamic_shared: None,
+            })
+        };
+        let built = kernels.iter().zip(rewritten.tagged_arguments).map(kernel).collect::<driver::Result<_>>()?;
+        if !functions.is_empty() {
+            let addresses = device.read(context.stream, device.variable(checked, FUNCTIONS)?.0, functions.len())?;
+            self.variables.redirect(
+                device,
+                context.stream,
+                ptx,
+                &functions.iter().copied().zip(addresses).collect(),
+            )?;
+        }
+        context.names.modules.push(rewritten.sites);
+        Ok(built)
+    }
+
+    /// Fills in the addresses that the text leaves open.
+    fn link(
+        &self,
+        device: &Device,
+        context: &mut Context,
+        checked: Handle,
+        rewritten: &Rewritten,
+    ) -> Result<(), Error> {
+        if rewritten.features.malloc {
+            context.index_heap(device)?;
+        }
+        let flags = [
+            (rewritten.features.free, layout::Module::CALLS_FREE),
+            (rewritten.has_unlisted_shared, layout::Module::UNLISTED_SHARED),
+            (context.pageable_access, layout::Module::PAGEABLE_ACCESS),
+        ];
+        let description = layout::Module {
+            state: context.state,
+            shortcuts: context.shortcuts,
+            constant_base: self.variables.constant_base,
+            id: context.names.modules.len() as u32,
+            shared_objects: rewritten.sites.shared.len() as u32,
+            flags: flags.iter().filter_map(|&(holds, flag)| holds.then_some(flag)).sum(),
+            unused: 0,
+        };
+        device.write(context.stream, device.variable(checked, MODULE)?.0, &[description])?;
+        let addresses = rewritten.variables.iter().map(|&id| self.variables.address(&self.module.ptx, id));
+        let addresses = addresses.collect::<Result<Vec<u64>, Error>>()?;
+        Ok(device.write(context.stream, device.variable(checked, ADDRESSES)?.0, &addresses)?)
+    }
+
+    pub fn unload(&self, device: &Device) -> driver::Result<()> {
+        self.loaded.iter().try_for_each(|&module| device.unload(module))?;
+        self.variables.release(device)
+    }
+}

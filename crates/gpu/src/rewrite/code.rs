@@ -1,0 +1,151 @@
+//! The text of one function as it is written: spare registers, labels, calls, and code kept out of line.
+
+use std::fmt::{self, Write};
+
+use ptx::Type;
+use ptx::print::commas;
+
+/// Appends one instruction to a [`Code`].
+macro_rules! emit {
+    ($code:expr, $($format:tt)*) => { $code.line(format_args!($($format)*)) };
+}
+
+/// Appends an instruction that sets a spare register of the given type, and gives that register.
+macro_rules! compute {
+    ($code:expr, $ty:expr, $mnemonic:literal, $($operands:tt)*) => {
+        $code.compute($ty, format_args!($mnemonic), format_args!($($operands)*))
+    };
+}
+pub(super) use {compute, emit};
+
+/// A value to pass, and its type.
+pub type Argument = (Type, String);
+
+#[derive(Default)]
+pub struct Code {
+    text: String,
+    /// The out-of-line code of the current scope, and that of the scopes around it.
+    cold: String,
+    outer_cold: Vec<String>,
+    spare: Vec<(Type, u32)>,
+    labels: u32,
+}
+
+/// The main path, while out-of-line code is being written.
+#[must_use]
+pub struct Suspended(String);
+
+impl Code {
+    pub fn line(&mut self, instruction: fmt::Arguments) {
+        self.verbatim(format_args!("\t{instruction};"));
+    }
+
+    pub fn verbatim(&mut self, line: impl fmt::Display) {
+        // Writing to a string cannot fail.
+        _ = writeln!(self.text, "{line}");
+    }
+
+    pub fn register(&mut self, ty: Type) -> String {
+        let known = self.spare.iter().position(|&(own, _)| own == ty);
+        let index = known.unwrap_or_else(|| {
+            self.spare.push((ty, 0));
+            self.spare.len() - 1
+        });
+        self.spare[index].1 += 1;
+        format!("%wg_{ty}_{}", self.spare[index].1 - 1)
+    }
+
+    pub fn compute(&mut self, ty: Type, mnemonic: fmt::Arguments, operands: fmt::Arguments) -> String {
+        let register = self.register(ty);
+        emit!(self, "{mnemonic} {register}, {operands}");
+        register
+    }
+
+    /// `value + offset`, in a type that is `B32` or `B64`.
+    pub fn offset(&mut self, ty: Type, value: &str, offset: i64) -> String {
+        match (offset, ty) {
+            (0, _) => value.to_owned(),
+            (_, Type::B32) => compute!(self, ty, "add.s32", "{value}, {}", offset as i32),
+            _ => compute!(self, ty, "add.s64", "{value}, {offset}"),
+        }
+    }
+
+    pub fn label(&mut self) -> String {
+        self.labels += 1;
+        format!("$wg_{}", self.labels)
+    }
+
+    pub fn place(&mut self, label: &str) {
+        self.verbatim(format_args!("{label}:"));
+    }
+
+    /// Branches out of line if `predicate` holds. What is written until `resume` goes there.
+    pub fn divert(&mut self, predicate: &str) -> Suspended {
+        let label = self.label();
+        emit!(self, "@{predicate} bra {label}");
+        self.suspend(&label)
+    }
+
+    pub fn suspend(&mut self, label: &str) -> Suspended {
+        let main = Suspended(std::mem::take(&mut self.text));
+        self.place(label);
+        main
+    }
+
+    /// Ends the out-of-line code with a branch back to the present end of the main path.
+    pub fn resume(&mut self, main: Suspended) {
+        let label = self.label();
+        emit!(self, "bra {label}");
+        self.cold += &std::mem::replace(&mut self.text, main.0);
+        self.place(&label);
+    }
+
+    pub fn open_scope(&mut self) {
+        self.verbatim("\t{");
+        self.outer_cold.push(std::mem::take(&mut self.cold));
+    }
+
+    /// A scope's labels are not visible outside it, so its out-of-line code goes at its end.
+    pub fn close_scope(&mut self) {
+        let cold = std::mem::replace(&mut self.cold, self.outer_cold.pop().unwrap_or_default());
+        if !cold.is_empty() {
+            let label = self.label();
+            emit!(self, "bra {label}");
+            self.text += &cold;
+            self.place(&label);
+        }
+        self.verbatim("\t}");
+    }
+
+    /// Declares and sets a parameter for each argument, and gives their names.
+    pub fn pass(&mut self, arguments: &[Argument]) -> Vec<String> {
+        let pass = |(index, (ty, value)): (usize, &Argument)| {
+            emit!(self, ".param .{ty} __wg_argument{index}");
+            emit!(self, "st.param.{ty} [__wg_argument{index}], {value}");
+            format!("__wg_argument{index}")
+        };
+        arguments.iter().enumerate().map(pass).collect()
+    }
+
+    /// Calls a routine of the runtime. `result` is the declaration of `__wg_result`, and the load from it.
+    pub fn call(&mut self, routine: &str, arguments: &[Argument], result: Option<(&str, &str)>) {
+        self.verbatim("\t{");
+        let names = self.pass(arguments);
+        if let Some((declaration, load)) = result {
+            emit!(self, ".param {declaration}");
+            emit!(self, "call (__wg_result), {routine}, ({})", commas(&names));
+            emit!(self, "{load}");
+        } else {
+            emit!(self, "call {routine}, ({})", commas(&names));
+        }
+        self.verbatim("\t}");
+    }
+
+    /// The declarations of the spare registers, the main path, and the out-of-line code.
+    pub fn finish(self) -> String {
+        let declarations: String =
+            self.spare.iter().map(|(ty, count)| format!("\t.reg .{ty} %wg_{ty}_<{count}>;\n")).collect();
+        let end = if self.cold.is_empty() { "" } else { "\tret;\n" };
+        format!("{declarations}{}{end}{}", self.text, self.cold)
+    }
+}

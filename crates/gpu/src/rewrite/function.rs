@@ -1,0 +1,202 @@
+//! Writes one function with its checks. The other files of this directory add to [`Writer`], one job each.
+
+use host::{AccessKind, ObjectKind};
+use origin::{Origin, Plan};
+use ptx::print::{self, Printer};
+use ptx::{
+    Body, Function, FunctionId, InstId, LabelId, LabelMeaning, Opcode, Operand, Space, Statement, Symbol, VarId,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::access::{self, Size};
+use super::code::Code;
+use super::segment::{self, Check};
+use super::sites::Site;
+use super::values::Values;
+use super::{Error, Program, Tables};
+
+pub struct Writer<'a> {
+    pub program: &'a Program<'a>,
+    pub tables: &'a mut Tables,
+    pub id: FunctionId,
+    pub function: &'a Function,
+    pub body: &'a Body,
+    pub plan: &'a Plan,
+    pub printer: Printer<'a>,
+    pub code: Code,
+    /// For a kernel: the offsets of the arguments whose tags the host appends.
+    pub arguments: Vec<usize>,
+    /// The stores of a call's arguments, which must come right before it.
+    pub pending_arguments: Vec<InstId>,
+    /// The site of the `malloc` whose result each variable receives.
+    pub malloc_results: FxHashMap<VarId, u32>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(program: &'a Program<'a>, tables: &'a mut Tables, id: FunctionId) -> Result<Self, Error> {
+        let body = program.module.body(id)?;
+        Ok(Writer {
+            program,
+            tables,
+            id,
+            function: program.module.function(id),
+            body,
+            plan: &program.plans[&id],
+            printer: Printer { module: program.module, body },
+            code: Code::default(),
+            arguments: Vec::new(),
+            pending_arguments: Vec::new(),
+            malloc_results: FxHashMap::default(),
+        })
+    }
+
+    /// What stands between the function's braces, and the arguments that need tags.
+    pub fn write(mut self) -> Result<(String, Vec<usize>), Error> {
+        let checks = self.checks()?;
+        let widened = self.widened_results();
+        self.enter();
+        let statements = significant_statements(self.body);
+        let mut rest = statements.as_slice();
+        while let Some(&statement) = rest.first() {
+            let mut taken = 1;
+            match statement {
+                Statement::Instruction(_) => taken = self.instructions(rest, &checks),
+                Statement::Open => self.code.open_scope(),
+                Statement::Close => self.code.close_scope(),
+                Statement::Declare(id) if self.body.variable(*id).space == Space::Shared => {}
+                Statement::Declare(id) if widened.contains_key(id) => {
+                    self.code.line(format_args!("{}", print::declaration(&widened[id])));
+                }
+                other => self.code.verbatim(self.printer.statement(other)),
+            }
+            rest = &rest[taken..];
+        }
+        Ok((format!("{}{}", self.printer.registers(), self.code.finish()), self.arguments))
+    }
+
+    /// Writes one or more instructions from the start of `statements`, and says how many.
+    fn instructions(&mut self, statements: &[&Statement], checks: &[Vec<Check>]) -> usize {
+        let body = self.body;
+        let run = statements.iter().map_while(|statement| match statement {
+            Statement::Instruction(at) => Some(*at),
+            _ => None,
+        });
+        let Some(first) = run.clone().next() else { return 1 };
+        let joins = |at: &InstId| access::is_solitary(body.instruction(*at)) && !self.is_part_of_call(*at);
+        if !checks[first.index()].is_empty() {
+            let (limit, can_drop) = if joins(&first) { (usize::MAX, true) } else { (0, false) };
+            let run = std::iter::once(first).chain(run.skip(1).take(limit).take_while(joins));
+            let segment = segment::plan(body, self.plan, checks, run);
+            self.segment(&segment, checks, can_drop);
+            return segment.instructions.len();
+        }
+        match body.instruction(first).opcode() {
+            Opcode::Call => self.call(first),
+            Opcode::Ret => self.leave(first),
+            Opcode::Trap => self.trap(first),
+            Opcode::St if self.is_part_of_call(first) => self.pending_arguments.push(first),
+            Opcode::Ld if self.is_part_of_call(first) => {
+                // No other call may come between the loads of a call's results, and a step can be one.
+                let is_result = |at: &InstId| body.instruction(*at).opcode() == Opcode::Ld && self.is_part_of_call(*at);
+                let loads: Vec<InstId> = run.take_while(is_result).collect();
+                loads.iter().for_each(|&at| self.original(at));
+                loads.iter().for_each(|&at| self.steps(at));
+                return loads.len();
+            }
+            _ => self.original(first),
+        }
+        self.steps(first);
+        1
+    }
+
+    /// For each instruction, the accesses that are not proved good.
+    fn checks(&self) -> Result<Vec<Vec<Check>>, Error> {
+        let values = Values::new(self.program.module, self.function, self.body);
+        let of_instruction = |(at, instruction): (InstId, &ptx::Instruction)| {
+            let accesses = access::accesses(self.body, instruction);
+            let accesses = accesses.ok_or_else(|| Error::Instruction(instruction.mnemonic.text.to_string()))?;
+            Ok(accesses.into_iter().filter_map(|access| self.check(&values, at, access)).collect())
+        };
+        self.body.numbered().map(of_instruction).collect()
+    }
+
+    fn check(&self, values: &Values, at: InstId, access: access::Access) -> Option<Check> {
+        let Operand::Address(base, offset) = &self.body.instruction(at).operands[access.operand] else { return None };
+        let pointer = self.plan.pointer(at, access.operand);
+        let extent = self.extent(pointer.origin);
+        // Only a computed place in a kernel's parameter can be wrong; the assembler checks the others.
+        let is_parameter = extent.as_ref().is_some_and(|extent| extent.space == Space::Param);
+        if access.space == Space::Param && !(is_parameter && self.function.is_kernel) {
+            return None;
+        }
+        let is_inside = match (access.size, extent) {
+            (Size::Fixed(0), _) => return None,
+            (Size::Fixed(size), Some(extent)) => {
+                values.reach(base, *offset, size, access.space).is_some_and(|(symbol, bytes)| {
+                    let fits = |size| bytes.start >= extent.start as i64 && bytes.end <= (extent.start + size) as i64;
+                    symbol == extent.symbol && extent.size.is_some_and(fits)
+                })
+            }
+            _ => false,
+        };
+        let needs_alignment = !values.is_aligned(base, *offset, access.alignment);
+        let check = Check {
+            access,
+            pointer,
+            base: (**base).clone(),
+            offset: *offset,
+            needs_bounds: !is_inside,
+            needs_alignment,
+        };
+        (check.needs_bounds || check.needs_alignment).then_some(check)
+    }
+
+    /// Numbers a place at which something can go wrong.
+    pub fn site(&mut self, instruction: InstId, kind: AccessKind, space: Space, origin: Origin) -> u32 {
+        let object = self.extent(origin).and_then(|extent| match extent.space {
+            Space::Local => {
+                let whole_frame = matches!(origin, Origin::Variable(_));
+                Some(ObjectKind::Stack { function: self.function.name.clone(), whole_frame })
+            }
+            Space::Param => Some(ObjectKind::Parameters),
+            Space::Shared => self.variable(extent.symbol).map(super::sites::shared_kind),
+            _ => None,
+        });
+        self.tables.sites.push(Site { function: self.id, instruction, kind, space, object });
+        self.tables.sites.len() as u32 - 1
+    }
+
+    pub fn variable(&self, symbol: Symbol) -> Option<&'a ptx::Variable> {
+        super::variable(self.program.module, self.body, symbol)
+    }
+}
+
+/// The statements without scopes that declare nothing and labels that nothing names, which would split segments.
+fn significant_statements(body: &Body) -> Vec<&Statement> {
+    let mut named: FxHashSet<LabelId> = FxHashSet::default();
+    for operand in body.instructions.iter().flat_map(|instruction| &instruction.operands) {
+        if let Operand::Label(label) = operand {
+            named.insert(*label);
+        }
+    }
+    for label in &body.labels {
+        if let LabelMeaning::BranchTargets(targets) = &label.meaning {
+            named.extend(targets);
+        }
+    }
+    let mut keep = vec![true; body.statements.len()];
+    let mut open = Vec::new();
+    for (index, statement) in body.statements.iter().enumerate() {
+        match statement {
+            Statement::Open => {
+                keep[index] = false;
+                open.push(index);
+            }
+            Statement::Declare(_) => open.last().into_iter().for_each(|&start| keep[start] = true),
+            Statement::Close => keep[index] = open.pop().is_some_and(|start| keep[start]),
+            Statement::Label(label) => keep[index] = named.contains(label),
+            Statement::Instruction(_) | Statement::Hint(_) => {}
+        }
+    }
+    body.statements.iter().zip(keep).filter_map(|(statement, keep)| keep.then_some(statement)).collect()
+}

@@ -1,0 +1,241 @@
+//! Turns kernels into a module of PTX text with checks. It knows no driver, and the text holds no address, so the
+//! driver's cache of compiled code works from run to run.
+//!
+//! `origin` says which object each access's pointer came from. [`values`] drops the checks that it can prove,
+//! [`segment`] merges and orders the rest, and [`function`] writes them.
+
+mod access;
+mod calls;
+mod checks;
+mod code;
+mod features;
+mod function;
+mod relocate;
+mod runtime;
+mod segment;
+mod shared;
+mod sites;
+mod tags;
+mod target;
+mod values;
+
+use std::sync::Arc;
+
+use origin::Plan;
+use ptx::{Body, FunctionId, GlobalId, Module, ParseError, Reachable, Symbol, Variable, print};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use features::Features;
+use features::SystemCall;
+use function::Writer;
+pub use sites::Sites;
+use sites::{Callers, Site};
+pub use target::{Target, register_limit};
+
+use crate::layout::{self, SiteBits, Tag};
+
+/// The constant [`layout::Module`].
+pub const MODULE: &str = "__wg_module";
+/// The constant table of the addresses of [`Rewritten::variables`].
+pub const ADDRESSES: &str = "__wg_addresses";
+/// The table of the addresses of [`Rewritten::functions`].
+pub const FUNCTIONS: &str = "__wg_functions";
+/// The number of the latest launch, for functions whose signature cannot change.
+const LAUNCH: &str = "__wg_launch";
+/// A kernel's last parameter: the launch's number in 8 bytes, then a tag for each of its pointer arguments.
+const HIDDEN: &str = "__wg_hidden";
+
+/// Why kernels cannot be checked.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("its PTX does not parse: {0}")]
+    Parse(#[from] ParseError),
+    #[error("the GPU engine cannot check `{0}`")]
+    Instruction(String),
+    #[error("it launches kernels from the device")]
+    DynamicParallelism,
+    #[error("it calls `{0}`, which has no PTX")]
+    Undefined(String),
+    #[error("it uses `{0}`, a texture or surface reference")]
+    Opaque(String),
+    #[error("it has too many memory accesses")]
+    TooLarge,
+}
+
+/// The kernels to put into one module.
+pub struct Request<'a> {
+    pub module: &'a Arc<Module>,
+    /// Each with the most registers that it may use.
+    pub kernels: &'a [(FunctionId, u32)],
+    /// Functions whose addresses the host needs, whether or not the kernels take them.
+    pub functions: &'a [FunctionId],
+    pub target: Target,
+}
+
+#[derive(Debug)]
+pub struct Rewritten {
+    pub text: String,
+    /// For each kernel, the offsets of the arguments whose tags it takes.
+    pub tagged_arguments: Vec<Vec<usize>>,
+    pub variables: Vec<GlobalId>,
+    pub sites: Sites,
+    pub features: Features,
+    /// Whether kernels may use shared memory that [`Sites::shared`] leaves out.
+    pub has_unlisted_shared: bool,
+    /// Whether the depth of calls has no bound that the driver can compute.
+    pub may_recurse: bool,
+}
+
+/// What the functions of one module need to know about each other.
+struct Program<'a> {
+    module: &'a Module,
+    plans: FxHashMap<FunctionId, Plan>,
+    address_taken: FxHashSet<FunctionId>,
+    callers: Callers,
+}
+
+/// What grows as functions are written.
+#[derive(Default)]
+struct Tables {
+    sites: Vec<Site>,
+    variables: Vec<GlobalId>,
+}
+
+pub fn rewrite(request: &Request) -> Result<Rewritten, Error> {
+    let module = &**request.module;
+    let kernels = || request.kernels.iter().map(|&(kernel, _)| kernel);
+    let mut reachable = module.reachable(kernels().chain(request.functions.iter().copied()).map(Symbol::Function))?;
+    reachable.address_taken.extend(request.functions);
+    reject_unsupported(module, &reachable)?;
+    let features = Features::of(module, &reachable)?;
+    let program = Program::new(module, &reachable)?;
+
+    let mut tables = Tables::default();
+    let (mut code, mut tagged_arguments, mut parameter_bytes) = (String::new(), Vec::new(), 0);
+    let callees = reachable.functions.iter().copied().filter(|&id| !module.function(id).is_kernel);
+    for id in callees.clone().filter(|&id| SystemCall::of(module, id).and_then(SystemCall::wrapper).is_none()) {
+        code += &format!("{};\n", program.signature(id));
+    }
+    for id in callees.filter(|&id| module.function(id).is_defined()) {
+        code += &format!("{}\n{{\n{}}}\n", program.signature(id), Writer::new(&program, &mut tables, id)?.write()?.0);
+    }
+    for &(id, registers) in request.kernels {
+        let (body, arguments) = Writer::new(&program, &mut tables, id)?.write()?;
+        let (kernel, hidden_bytes) = (module.function(id), 8 + size_of::<Tag>() * arguments.len());
+        code += &format!("{}\n{{\n{body}}}\n", kernel_signature(kernel, hidden_bytes, registers));
+        parameter_bytes = parameter_bytes.max(hidden_offset(kernel) + hidden_bytes);
+        tagged_arguments.push(arguments);
+    }
+    if tables.sites.len() > SiteBits::MAX_SITES {
+        return Err(Error::TooLarge);
+    }
+
+    // Naming a shared variable in the runtime makes every kernel allocate it.
+    let shared = shared::used(module, &reachable)?;
+    let mut listed: Vec<_> = shared.iter().collect();
+    for kernel in kernels() {
+        let own = shared::used(module, &module.reachable([Symbol::Function(kernel)])?)?;
+        listed.retain(|variable| own.contains(variable));
+    }
+
+    let mut text = request.target.header(module, parameter_bytes);
+    text += &format!(".visible .const .align 8 .b8 {MODULE}[{}];\n", size_of::<layout::Module>());
+    text += &format!(".visible .const .u64 {ADDRESSES}[{}];\n", tables.variables.len().max(1));
+    if !program.address_taken.is_empty() {
+        text += &format!(".global .u32 {LAUNCH};\n");
+    }
+    text.extend(shared.iter().map(shared::Shared::declaration));
+    text += &runtime::needed_by(&code, &listed, &features)?;
+    text += &code;
+    if !request.functions.is_empty() {
+        let names = print::commas(request.functions.iter().map(|&id| &module.function(id).name));
+        text += &format!(".visible .global .u64 {FUNCTIONS}[{}] = {{{names}}};\n", request.functions.len());
+    }
+    Ok(Rewritten {
+        text,
+        tagged_arguments,
+        variables: tables.variables,
+        features,
+        has_unlisted_shared: listed.len() < shared.len() || features.reserved_shared,
+        may_recurse: features.function_pointers || has_cycle(&program.callers),
+        sites: Sites {
+            module: Arc::clone(request.module),
+            sites: tables.sites,
+            callers: program.callers,
+            shared: listed.iter().map(|variable| variable.kind()).collect(),
+        },
+    })
+}
+
+/// Where the hidden parameter starts in a kernel's argument buffer.
+pub fn hidden_offset(kernel: &ptx::Function) -> usize {
+    kernel.parameter_layout().last().map_or(0, |last| last.end).next_multiple_of(8)
+}
+
+fn kernel_signature(kernel: &ptx::Function, hidden_bytes: usize, registers: u32) -> String {
+    let mut text = print::signature(kernel, &[], &[format!(".param .align 8 .b8 {HIDDEN}[{hidden_bytes}]")]);
+    let kept = kernel.directives.iter().filter(|(name, _)| !matches!(name.as_str(), "maxnreg" | "minnctapersm"));
+    text.extend(kept.map(|directive| format!("\n{}", print::directive(directive))));
+    text + &format!("\n.maxnreg {registers}")
+}
+
+fn reject_unsupported(module: &Module, reachable: &Reachable) -> Result<(), Error> {
+    if reachable.address_taken.iter().any(|&id| module.function(id).is_kernel) {
+        return Err(Error::DynamicParallelism);
+    }
+    let is_missing = |id: &&FunctionId| !module.function(**id).is_defined() && SystemCall::of(module, **id).is_none();
+    if let Some(&id) = reachable.functions.iter().find(is_missing) {
+        return Err(Error::Undefined(module.function(id).name.clone()));
+    }
+    match reachable.globals.iter().map(|&id| module.global(id)).find(|global| global.ty.is_opaque()) {
+        Some(global) => Err(Error::Opaque(global.name.clone())),
+        None => Ok(()),
+    }
+}
+
+impl<'a> Program<'a> {
+    fn new(module: &'a Module, reachable: &Reachable) -> Result<Self, ParseError> {
+        let plans = origin::analyze(module, &reachable.functions, &reachable.address_taken)?;
+        let mut callers = Callers::default();
+        for &caller in &reachable.functions {
+            for (at, instruction) in module.body(caller)?.numbered() {
+                let callee = instruction.as_call().and_then(|call| call.direct());
+                if let Some(callee) =
+                    callee.filter(|id| plans.contains_key(id) && !reachable.address_taken.contains(id))
+                {
+                    callers.entry(callee).or_default().push((caller, at));
+                }
+            }
+        }
+        Ok(Program { module, plans, address_taken: reachable.address_taken.clone(), callers })
+    }
+}
+
+/// Removes the functions that no remaining one calls, until only cycles and their callees are left.
+fn has_cycle(callers: &Callers) -> bool {
+    let mut left: FxHashSet<FunctionId> = callers.keys().copied().collect();
+    loop {
+        let is_called = |id: &FunctionId| callers[id].iter().any(|(caller, _)| left.contains(caller));
+        let called: FxHashSet<FunctionId> = left.iter().copied().filter(is_called).collect();
+        if called.len() == left.len() {
+            return !left.is_empty();
+        }
+        left = called;
+    }
+}
+
+fn variable<'a>(module: &'a Module, body: &'a Body, symbol: Symbol) -> Option<&'a Variable> {
+    match symbol {
+        Symbol::Own(id) => Some(body.variable(id)),
+        Symbol::Global(id) => Some(module.global(id)),
+        Symbol::Function(_) => None,
+    }
+}
+
+/// The index of `item` in `list`, to which it is added if it is new.
+fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|own| *own == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}
