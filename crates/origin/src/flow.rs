@@ -209,9 +209,13 @@ impl<'a> Flow<'a> {
         for (index, value) in values.elements().iter().enumerate() {
             let word = place.map(|(variable, offset)| self.word(variable, offset.wrapping_add(8 * index as i64)));
             match (is_load, value.reg(), argument, word) {
-                (true, Some(reg), Some(offset), _) => self.define(Some(at), reg.index(), Rule::Argument(offset + 8 * index)),
+                (true, Some(reg), Some(offset), _) => {
+                    self.define(Some(at), reg.index(), Rule::Argument(offset + 8 * index))
+                }
                 (true, Some(reg), _, Some(word)) => self.define(Some(at), reg.index(), Rule::Move(word)),
-                (false, reg, _, Some(word)) => self.define(Some(at), word, reg.map_or(Rule::Move(self.constant), Rule::Pass)),
+                (false, reg, _, Some(word)) => {
+                    self.define(Some(at), word, reg.map_or(Rule::Move(self.constant), Rule::Pass))
+                }
                 _ => {}
             }
         }
@@ -233,7 +237,9 @@ impl<'a> Flow<'a> {
                 let from = mnemonic.types.get(1).filter(|from| from.is_integer() && from.size() >= 4)?;
                 if from.size() > ty.size() { Rule::Truncate(self.node(source)) } else { Rule::Move(self.node(source)) }
             }
-            (Opcode::Add | Opcode::Or | Opcode::Xor, [a, b]) if !mnemonic.has("cc") => Rule::Add(self.node(a), self.node(b)),
+            (Opcode::Add | Opcode::Or | Opcode::Xor, [a, b]) if !mnemonic.has("cc") => {
+                Rule::Add(self.node(a), self.node(b))
+            }
             (Opcode::Sub, [a, b]) if !mnemonic.has("cc") => Rule::Subtract(self.node(a), self.node(b)),
             (Opcode::Mad, [a, b, c]) if !mnemonic.has("hi") => {
                 let product = Rule::Number([self.node(a), self.node(b)].into_iter().collect());
@@ -255,7 +261,9 @@ fn other_rule(body: &Body, instruction: &Instruction, reg: RegId) -> Rule {
     let ty = instruction.mnemonic.ty();
     let is_wide = body.reg_type(reg).size() == 8 && ty.is_none_or(is_address_sized);
     match (instruction.opcode(), instruction.sources()) {
-        (Ld | Ldu | Atom | Call | Mov | Bfi | And | Min | Max | Slct | Alloca | Mapa | Stacksave, _) if is_wide => Rule::Arrives,
+        (Ld | Ldu | Atom | Call | Mov | Bfi | And | Min | Max | Slct | Alloca | Mapa | Stacksave, _) if is_wide => {
+            Rule::Arrives
+        }
         (Ld | Ldu | Atom | Call, _) => Rule::Number(SmallVec::new()),
         (Shl, [_, Operand::Int(32..)]) => Rule::UpperHalf,
         (_, sources) => {

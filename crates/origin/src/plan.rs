@@ -14,7 +14,8 @@ pub fn plan_all(solved: &FxHashMap<FunctionId, Solved>) -> FxHashMap<FunctionId,
     while std::mem::take(&mut changed) {
         for (caller, call) in solved.iter().flat_map(|(id, own)| own.flow.calls.iter().map(move |call| (id, call))) {
             let Some(callee) = solved.get(&call.callee) else { continue };
-            let arguments = matching(&callee.flow.parameters, &call.arguments).map(|(a, b)| (&call.callee, a, caller, b));
+            let arguments =
+                matching(&callee.flow.parameters, &call.arguments).map(|(a, b)| (&call.callee, a, caller, b));
             let results = matching(&call.results, &callee.flow.results).map(|(a, b)| (caller, a, &call.callee, b));
             for (reader, read, writer, written) in arguments.chain(results) {
                 if let (true, Some(writer)) = (planners[reader].is_needed(read), planners.get_mut(writer)) {
@@ -48,8 +49,13 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn new(solved: &'a Solved<'a>) -> Self {
-        let mut planner =
-            Planner { solved, transfers: FxHashMap::default(), bases: Vec::new(), needed: FxHashMap::default(), tags: 0 };
+        let mut planner = Planner {
+            solved,
+            transfers: FxHashMap::default(),
+            bases: Vec::new(),
+            needed: FxHashMap::default(),
+            tags: 0,
+        };
         planner.forward_copies();
         for base in planner.bases.clone() {
             planner.need(base);
@@ -81,7 +87,8 @@ impl<'a> Planner<'a> {
                     copies.retain(|&copy, &mut original| copy != target && original != target);
                     if let (Transfer::Copy(node), None) = (transfer, flow.body.instruction(at).guard) {
                         // A call may overwrite a parameter word, so only registers stand in for others.
-                        copies.extend((node < flow.body.registers.len() && copies.len() < 64).then_some((target, node)));
+                        copies
+                            .extend((node < flow.body.registers.len() && copies.len() < 64).then_some((target, node)));
                     }
                     self.transfers.entry(target).or_default().push((at, transfer));
                 }
@@ -184,7 +191,8 @@ impl<'a> Planner<'a> {
                     plan.steps.entry(call.instruction).or_default().push(step);
                 }
             }
-            plan.calls.insert(call.instruction, CallTags { arguments: callee.received().map(argument).collect(), results });
+            plan.calls
+                .insert(call.instruction, CallTags { arguments: callee.received().map(argument).collect(), results });
         }
         plan
     }

@@ -79,7 +79,8 @@ pub struct Solved<'a> {
 
 pub fn solve(flow: Flow) -> Solved {
     let classes = classify(&flow);
-    let sources = classes.iter().map(|c| if c.pointer { Source::Unset } else { Source::Fixed(Origin::Unknown) }).collect();
+    let sources =
+        classes.iter().map(|c| if c.pointer { Source::Unset } else { Source::Fixed(Origin::Unknown) }).collect();
     let mut solved = Solved { sources, looseness: vec![Doubt::None; flow.nodes], classes, flow };
     let pointers: Vec<usize> = {
         let definitions = &solved.flow.definitions;
@@ -144,7 +145,9 @@ impl Solved<'_> {
             // Looseness does not cross calls, so a loose pointer arrives afresh on the other side.
             Rule::Pass(reg) if self.looseness[reg.index()] > Doubt::None => lookup(reg),
             Rule::Pass(reg) => (Transfer::Copy(reg.index()), Doubt::None),
-            Rule::Move(node) | Rule::Convert(node) | Rule::Truncate(node) => (Transfer::Copy(node), self.looseness[node]),
+            Rule::Move(node) | Rule::Convert(node) | Rule::Truncate(node) => {
+                (Transfer::Copy(node), self.looseness[node])
+            }
             Rule::Subtract(a, b) => offset(a, b),
             Rule::Add(a, b) if !class(b).pointer || class(a).is_surely_pointer() && class(b).number => offset(a, b),
             Rule::Add(a, b) if !class(a).pointer || class(b).is_surely_pointer() && class(a).number => offset(b, a),

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter, Write};
 
 use crate::{
-    Body, Function, FunctionId, GlobalId, Instruction, LabelMeaning, Linkage, LocId, Module, Operand, ParseError, RegId,
-    Relocation, Statement, Symbol, Variable,
+    Body, Function, FunctionId, GlobalId, Instruction, LabelMeaning, Linkage, LocId, Module, Operand, ParseError,
+    RegId, Relocation, Statement, Symbol, Variable,
 };
 
 struct Show<F>(F);
@@ -128,7 +128,12 @@ impl<'a> Printer<'a> {
                 match declaration.count {
                     Some(0) => {}
                     Some(count) => {
-                        writeln!(f, "\t.reg .{} {}<{count}>;", self.body.reg_type(declaration.first), declaration.name)?;
+                        writeln!(
+                            f,
+                            "\t.reg .{} {}<{count}>;",
+                            self.body.reg_type(declaration.first),
+                            declaration.name
+                        )?;
                     }
                     None => writeln!(f, "\t.reg .{} {};", self.body.reg_type(declaration.first), declaration.name)?,
                 }

@@ -101,7 +101,9 @@ impl Operand {
 
     pub fn for_each_reg(&self, visit: &mut impl FnMut(RegId)) {
         self.walk(&mut |operand| {
-            if let Operand::Reg(reg) | Operand::Not(reg) | Operand::Selected(reg, _) | Operand::RegPlus(reg, _) = operand {
+            if let Operand::Reg(reg) | Operand::Not(reg) | Operand::Selected(reg, _) | Operand::RegPlus(reg, _) =
+                operand
+            {
                 visit(*reg);
             }
         });

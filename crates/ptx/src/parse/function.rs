@@ -94,7 +94,9 @@ impl<'a> Parser<'a> {
                 self.push(Statement::Hint(text.to_owned()));
                 Ok(())
             }
-            ("extern", _) if self.cursor.directive() == Some("shared") => self.variables(Linkage::Extern, Space::Shared),
+            ("extern", _) if self.cursor.directive() == Some("shared") => {
+                self.variables(Linkage::Extern, Space::Shared)
+            }
             (_, Some(Space::Reg)) => self.registers(),
             (_, Some(space @ (Space::Local | Space::Shared | Space::Param))) => self.variables(Linkage::Private, space),
             _ => Err(self.cursor.error(format!("`.{word}` is not supported inside a function"))),
@@ -187,7 +189,9 @@ impl<'a> Parser<'a> {
         let start = self.cursor.position();
         let meaning = if self.cursor.eat_text(".branchtargets") {
             let names = self.cursor.list(b';', Cursor::word)?;
-            LabelMeaning::BranchTargets(names.into_iter().map(|name| self.names.scopes.use_label(name, start)).collect())
+            LabelMeaning::BranchTargets(
+                names.into_iter().map(|name| self.names.scopes.use_label(name, start)).collect(),
+            )
         } else if self.cursor.looking_at(".callprototype") || self.cursor.looking_at(".calltargets") {
             LabelMeaning::CallDescription(self.cursor.through_semicolon(start).to_owned())
         } else {
@@ -200,7 +204,9 @@ impl<'a> Parser<'a> {
 
     fn finish(self) -> Result<Body> {
         let Names { mut scopes, mut body, .. } = self.names;
-        scopes.finish().map_err(|(name, position)| self.cursor.error_at(position, format!("`{name}` is not declared")))?;
+        scopes
+            .finish()
+            .map_err(|(name, position)| self.cursor.error_at(position, format!("`{name}` is not declared")))?;
         for instruction in &mut body.instructions {
             let mut misplaced = false;
             for operand in &mut instruction.operands {

@@ -160,7 +160,12 @@ impl Cursor<'_> {
         (byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'$' | b'%')) && !self.looking_at("WARP_SZ")
     }
 
-    fn relocation(&mut self, offset: u64, byte: Option<u32>, symbols: &FxHashMap<String, Symbol>) -> Result<Relocation> {
+    fn relocation(
+        &mut self,
+        offset: u64,
+        byte: Option<u32>,
+        symbols: &FxHashMap<String, Symbol>,
+    ) -> Result<Relocation> {
         let generic = self.eat_text("generic(");
         let name = self.word()?;
         let symbol = *symbols.get(name).ok_or_else(|| self.error(format!("`{name}` is not declared")))?;

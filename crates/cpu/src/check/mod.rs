@@ -1,0 +1,45 @@
+//! The memory checks. Every access of every operation comes through [`locate`].
+//!
+//! An access carries the *tag* that the origin analysis gave it. Here a tag is simply an address: the pointer as it
+//! arrived, or the start of a variable. It is looked up when an access needs it, so a pointer costs nothing until
+//! it is used and an object's state is always current.
+
+mod faults;
+mod judge;
+mod locate;
+mod objects;
+
+pub use faults::{Faults, bad_call, bad_free, fault, source_stack, stop, trap};
+use host::AccessKind;
+pub use locate::{Locator, locate};
+pub use objects::owner;
+use ptx::Space;
+
+/// Special tags, and flags on an address.
+pub mod tag {
+    pub const UNKNOWN: u64 = u64::MAX;
+    /// The address was taken from a variable or array, so it is no end pointer of a neighbour.
+    pub const EXACT: u64 = 0xE0 << 56;
+    /// Like `EXACT`, for a whole stack frame and not its first array.
+    pub const FRAME: u64 = 0xF0 << 56;
+    pub const FLAGS: u64 = 0xFF << 56;
+}
+
+/// What is known of an access before it runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    pub kind: AccessKind,
+    pub space: Space,
+    /// The generic address of the space's offset 0.
+    pub base: u64,
+    /// Added to the address register.
+    pub offset: i64,
+    pub size: u32,
+    pub align: u32,
+    /// Landing wholly inside another live object is fine.
+    pub loose: bool,
+    /// A strong word, which may straddle its object's end because atomics on bytes are widened.
+    pub may_straddle: bool,
+    /// The pointer is a kernel argument, so it is neither a shared offset nor a result of device `malloc`.
+    pub from_host: bool,
+}

@@ -1,0 +1,120 @@
+//! From an address or a tag to an object.
+
+use ptx::Space;
+
+use super::tag;
+use crate::memory::{
+    FRAME_BITS, GLOBAL_BASE, HEAP_BASE, LOCAL_BASE, PARAMETER_BASE, SHARED_BASE, What, Window, space_of,
+};
+use crate::run::{Cx, Mask};
+
+/// A frame's arrays lie side by side, so a pointer that arrives inside one may really belong to the next: an end
+/// pointer, or one biased to start at 1. It is held to the array only this far from the array's end, or at the
+/// start of an array that is more than one element.
+const SURE_DISTANCE: u64 = 1024;
+const LARGEST_ELEMENT: u64 = 16;
+
+/// How far outside every object an access may land and still be blamed on the nearest one.
+const NEAR: u64 = 64 << 10;
+
+/// The object that a tag names, as the threads in `lanes` see it.
+#[inline]
+pub fn owner(cx: &mut Cx, tag: u64, lanes: Mask) -> Option<Window> {
+    let flags = tag & tag::FLAGS;
+    let address = if matches!(flags, tag::EXACT | tag::FRAME) { tag ^ flags } else { tag };
+    let found = hit(cx, address, lanes)?;
+    let (What::Frame(function), true, false) = (found.what, found.live, flags == tag::FRAME) else {
+        return Some(found);
+    };
+    let offset = (address - found.start) as u32;
+    let arrays = &cx.launch.kernel.code(function)?.arrays;
+    let Some(array) = arrays.get(arrays.partition_point(|array| array.end <= offset)) else { return Some(found) };
+    let left = u64::from(array.end - offset);
+    if offset == array.start && (flags == tag::EXACT || left > LARGEST_ELEMENT)
+        || offset > array.start && left >= SURE_DISTANCE
+    {
+        let (start, host) = (found.start + u64::from(array.start), found.host + array.start as usize);
+        return Some(Window { start, size: array.len() as u64, host, what: What::Array(function), ..found });
+    }
+    Some(found)
+}
+
+/// The object, live or not, that holds a generic address. In local memory that is a whole frame.
+#[inline]
+pub fn hit(cx: &mut Cx, address: u64, lanes: Mask) -> Option<Window> {
+    match space_of(address) {
+        Space::Shared => shared(cx).find(|window| window.contains(address) || window.start == address),
+        Space::Local => frame(cx, address, lanes),
+        Space::Param => Some(parameters(cx)).filter(|window| window.contains(address)),
+        _ if is_on_heap(address) => cx
+            .launch
+            .device
+            .heap
+            .lock()
+            .neighbours(address)
+            .find(|block| block.contains(address) || block.start == address),
+        _ => {
+            let recent = &mut cx.worker.locator.recent;
+            let (launch, window) = &mut recent[(address >> 22) as usize % recent.len()];
+            if *launch != cx.launch.number || !window.is_some_and(|window| window.contains(address)) {
+                let found = cx.launch.device.map.read_recursive().find(address)?;
+                (*launch, *window) = (cx.launch.number, Some(found));
+            }
+            *window
+        }
+    }
+}
+
+/// The object that an access which hits none was most likely meant for.
+pub fn nearest(cx: &mut Cx, address: u64, space: Space, lanes: Mask) -> Option<Window> {
+    let closest = |windows: &mut dyn Iterator<Item = Window>| windows.min_by_key(|window| window.distance(address));
+    let found = match if space == Space::Generic { space_of(address) } else { space } {
+        Space::Shared => return closest(&mut shared(cx).filter(|window| window.size > 0 || window.start <= address)),
+        Space::Param => return Some(parameters(cx)),
+        Space::Local => {
+            let below = frame(cx, address >> FRAME_BITS << FRAME_BITS, lanes);
+            let above = frame(cx, address.checked_next_multiple_of(1 << FRAME_BITS)?, lanes);
+            closest(&mut below.into_iter().chain(above).filter(|window| window.live))
+        }
+        _ if is_on_heap(address) => closest(&mut cx.launch.device.heap.lock().neighbours(address)),
+        _ => closest(&mut cx.launch.device.map.read_recursive().neighbours(address)),
+    };
+    found.filter(|window| window.distance(address) <= NEAR)
+}
+
+fn is_on_heap(address: u64) -> bool {
+    (HEAP_BASE..GLOBAL_BASE).contains(&address)
+}
+
+#[inline]
+fn shared<'a>(cx: &Cx<'a>) -> impl Iterator<Item = Window> + use<'a> {
+    let (offset, size) = (cx.launch.kernel.dynamic_shared_offset, cx.launch.geometry.dynamic_shared);
+    let dynamic = Window::new(SHARED_BASE + offset, size.into(), offset as usize, What::DynamicShared);
+    let buffer = cx.block.shared_address();
+    let all = cx.launch.kernel.shared.iter().map(|(_, _, window)| *window).chain([dynamic]);
+    all.map(move |window| Window { host: buffer + window.host, ..window })
+}
+
+fn parameters(cx: &Cx) -> Window {
+    let host = cx.launch.arguments.as_ptr().expose_provenance();
+    Window::new(PARAMETER_BASE, cx.launch.kernel.argument_size as u64, host, What::Parameters)
+}
+
+fn frame(cx: &Cx, address: u64, lanes: Mask) -> Option<Window> {
+    let serial = u32::try_from(address.checked_sub(LOCAL_BASE)? >> FRAME_BITS).ok().filter(|&serial| serial != 0)?;
+    let start = address >> FRAME_BITS << FRAME_BITS;
+    let function = *cx.gang.serials.get(serial as usize)?;
+    let own = cx.gang.frames.iter().rev().find(|frame| frame.serial == serial && lanes & !frame.lanes == 0);
+    let locals = own.and_then(|frame| frame.locals.as_ref());
+    let size = cx.launch.kernel.code(function)?.frame_size;
+    let host = locals.map_or(0, |(backing, _)| backing.address());
+    let window = Window {
+        start,
+        size: size.into(),
+        host,
+        lane_stride: size,
+        live: locals.is_some(),
+        what: What::Frame(function),
+    };
+    window.contains(address).then_some(window)
+}

@@ -1,0 +1,143 @@
+//! The pre-decoded form of a function.
+
+use ptx::{FunctionId, InstId};
+use smallvec::SmallVec;
+
+use crate::Error;
+use crate::run::Cx;
+
+/// Where a value lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Predicate,
+    /// Up to 32 bits. Readers ignore the bits above their own type.
+    Narrow,
+    Wide,
+    Constant,
+}
+
+/// An operand. While a function is lowered, `slot` is a virtual register; afterwards it is a place in the frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value {
+    pub class: Class,
+    pub slot: u32,
+    /// A constant's bits. For a predicate, 1 negates it.
+    pub bits: u64,
+}
+
+impl Value {
+    pub fn constant(bits: u64) -> Value {
+        Value { class: Class::Constant, slot: 0, bits }
+    }
+
+    pub fn negated(self) -> Value {
+        Value { bits: self.bits ^ 1, ..self }
+    }
+}
+
+pub type Handler = Box<dyn Fn(&mut Cx, &Op) + Send + Sync>;
+
+pub struct Op {
+    pub run: Handler,
+    pub guard: Option<Value>,
+    pub ins: SmallVec<[Value; 3]>,
+    pub outs: SmallVec<[Value; 1]>,
+    pub instruction: InstId,
+}
+
+/// Indexes [`Code::blocks`]. Waiting lanes run lowest block first, which makes them meet again.
+pub type BlockId = u32;
+
+pub struct BasicBlock {
+    pub ops: Vec<Op>,
+    /// The first operation may have to wait for other threads, and then runs again.
+    pub waits: bool,
+    pub end: End,
+    pub live: SlotSet,
+}
+
+pub enum End {
+    Jump(BlockId),
+    Branch { condition: Value, taken: BlockId, otherwise: BlockId },
+    Switch { index: Value, targets: Vec<BlockId> },
+    Call(Box<Call>),
+    Return(Vec<Value>),
+    Exit,
+    Trap(InstId),
+    Fail(Box<Error>),
+}
+
+pub struct Call {
+    pub callee: Callee,
+    /// The words of each argument, then the tags.
+    pub arguments: Vec<Value>,
+    pub results: Vec<Value>,
+    pub resume: BlockId,
+    pub instruction: InstId,
+}
+
+pub enum Callee {
+    Direct(FunctionId),
+    Indirect(Value),
+}
+
+pub struct Code {
+    pub function: FunctionId,
+    pub blocks: Vec<BasicBlock>,
+    /// In the order of [`Call::arguments`].
+    pub parameters: Vec<Value>,
+    pub slots: u32,
+    pub predicates: u32,
+    /// The bytes of local memory in each thread's frame.
+    pub frame_size: u32,
+    /// The arrays in the frame, in order.
+    pub arrays: Vec<std::ops::Range<u32>>,
+}
+
+/// A set of the narrow and wide slots of a frame.
+#[derive(Clone, Debug, Default)]
+pub struct SlotSet(Vec<u64>);
+
+impl SlotSet {
+    #[inline]
+    pub fn contains(&self, slot: u32) -> bool {
+        self.0.get(slot as usize / 64).is_some_and(|word| word >> (slot % 64) & 1 != 0)
+    }
+
+    pub fn insert(&mut self, slot: u32) {
+        self.grow(slot as usize / 64 + 1);
+        self.0[slot as usize / 64] |= 1 << (slot % 64);
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn add(&mut self, other: &SlotSet) {
+        self.grow(other.0.len());
+        self.0.iter_mut().zip(&other.0).for_each(|(ours, theirs)| *ours |= theirs);
+    }
+
+    /// Adds what is in `other` but not in `except`, and says whether that was anything new.
+    pub fn add_except(&mut self, other: &SlotSet, except: &SlotSet) -> bool {
+        self.grow(other.0.len());
+        let mut added = 0;
+        for (index, (ours, theirs)) in self.0.iter_mut().zip(&other.0).enumerate() {
+            let fresh = theirs & !except.0.get(index).unwrap_or(&0) & !*ours;
+            *ours |= fresh;
+            added |= fresh;
+        }
+        added != 0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u32> {
+        let words = (0..).step_by(64).zip(&self.0);
+        words.flat_map(|(first, &word)| crate::run::lanes(word.into()).map(move |bit| first + bit as u32))
+    }
+
+    fn grow(&mut self, words: usize) {
+        if self.0.len() < words {
+            self.0.resize(words, 0);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The virtual GPU as a driver sees it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use host::{Cause, DriverError, Fault, Geometry};
+use parking_lot::{Mutex, RwLock};
+
+use crate::memory::heap::Heap;
+use crate::memory::map::Map;
+use crate::memory::{What, Window};
+use crate::run::Runner;
+use crate::{Error, Program};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Without checks, only an access that hardware would refuse is noticed, and it fails the launch.
+    pub checks: bool,
+    /// 90 for compute capability 9.0.
+    pub arch: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// The host cannot dereference it.
+    Device,
+    /// Pinned or managed: the host reaches it at the same address.
+    Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Heap,
+    Stack,
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// Their launch is 0.
+    pub faults: Vec<Fault>,
+    /// From `printf`.
+    pub output: Vec<u8>,
+    /// From `assert`.
+    pub errors: Vec<u8>,
+    /// The error that hardware would have left in the context.
+    pub failure: Option<DriverError>,
+    /// What kept the kernel from running to its end, when there are faults to report before it.
+    pub error: Option<Error>,
+}
+
+const DEFAULT_HEAP: u64 = 8 << 20;
+const DEFAULT_STACK: u64 = 1024;
+
+/// What launches share with each other.
+pub(crate) struct State {
+    pub options: Options,
+    pub map: RwLock<Map>,
+    pub heap: Mutex<Heap>,
+    pub stack_limit: AtomicU64,
+    /// The loaded programs by number, for the names of their variables.
+    pub modules: RwLock<rustc_hash::FxHashMap<u32, Arc<ptx::Module>>>,
+}
+
+pub struct Device {
+    state: Arc<State>,
+    runner: Mutex<Runner>,
+    programs: AtomicU32,
+}
+
+impl Device {
+    pub fn new(options: Options) -> Device {
+        let (heap, stack_limit) = (Mutex::new(Heap::new(DEFAULT_HEAP)), AtomicU64::new(DEFAULT_STACK));
+        let state = Arc::new(State { options, map: RwLock::default(), heap, stack_limit, modules: RwLock::default() });
+        Device { state, runner: Mutex::new(Runner::new()), programs: AtomicU32::new(0) }
+    }
+
+    pub fn allocate(&self, size: u64, kind: MemoryKind) -> Option<u64> {
+        let mut map = self.state.map.write();
+        let window = match kind {
+            MemoryKind::Device => map.allocate(size, What::Allocation),
+            MemoryKind::Host => map.allocate_host(size, What::Allocation),
+        };
+        window.map(|window| window.start)
+    }
+
+    /// Lets kernels reach the host's own memory.
+    ///
+    /// # Safety
+    /// The range must stay readable and writable until it is passed to [`Device::free`].
+    pub unsafe fn register(&self, address: u64, size: u64) {
+        self.state.map.write().insert(Window::new(address, size, address as usize, What::Allocation), None);
+    }
+
+    /// Frees or unregisters the object that starts at `address`.
+    pub fn free(&self, address: u64) {
+        self.state.map.write().free(address);
+    }
+
+    /// The live object that holds `address`.
+    pub fn extent(&self, address: u64) -> Option<Range<u64>> {
+        self.window(address).map(|window| window.start..window.start + window.size)
+    }
+
+    /// Where the bytes are in the host, if one live object holds them all. Valid until that object is freed.
+    pub fn host_pointer(&self, address: u64, size: u64) -> Option<*mut u8> {
+        let window = self.window(address).filter(|window| size <= window.start + window.size - address)?;
+        Some(std::ptr::with_exposed_provenance_mut(window.host + (address - window.start) as usize))
+    }
+
+    fn window(&self, address: u64) -> Option<Window> {
+        let in_heap = || self.state.heap.lock().neighbours(address).find(|block| block.contains(address));
+        self.state.map.read().find(address).or_else(in_heap).filter(|window| window.live)
+    }
+
+    /// Places and initialises the module's variables. Kernels are lowered when they are first launched.
+    pub fn load(&self, module: Arc<ptx::Module>) -> Result<Arc<Program>, Error> {
+        let number = self.programs.fetch_add(1, Relaxed);
+        let program = Program::new(number, module.clone(), &mut self.state.map.write(), self.state.options.checks)?;
+        self.state.modules.write().insert(number, module);
+        Ok(Arc::new(program))
+    }
+
+    pub fn unload(&self, program: &Program) {
+        program.release(&mut self.state.map.write());
+        self.state.modules.write().remove(&program.layout.number);
+    }
+
+    /// Runs a kernel to its end. The geometry must be one that a driver would accept.
+    pub fn launch(
+        &self,
+        program: &Arc<Program>,
+        kernel: ptx::FunctionId,
+        geometry: Geometry,
+        arguments: &[u8],
+    ) -> Result<Outcome, Error> {
+        self.runner.lock().launch(&self.state, program.kernel(kernel)?, geometry, arguments)
+    }
+
+    pub fn limit(&self, limit: Limit) -> u64 {
+        match limit {
+            Limit::Heap => self.state.heap.lock().limit,
+            Limit::Stack => self.state.stack_limit.load(Relaxed),
+        }
+    }
+
+    pub fn set_limit(&self, limit: Limit, bytes: u64) {
+        match limit {
+            Limit::Heap => self.state.heap.lock().limit = bytes,
+            Limit::Stack => self.state.stack_limit.store(bytes, Relaxed),
+        }
+    }
+
+    /// One fault for each place whose blocks on the device heap are still live.
+    pub fn heap_leaks(&self) -> Vec<Fault> {
+        let mut leaks: Vec<Fault> = Vec::new();
+        for block in self.state.heap.lock().live_blocks().filter(|_| self.state.options.checks) {
+            let index = leaks.iter().position(|leak| *leak.stack == *block.allocated).unwrap_or_else(|| {
+                leaks.push(Fault {
+                    count: 0,
+                    ..crate::check::fault(Cause::Leak { bytes: 0 }, &block.allocated, block.thread)
+                });
+                leaks.len() - 1
+            });
+            let leak = &mut leaks[index];
+            leak.count += 1;
+            leak.thread = leak.thread.min(block.thread);
+            leak.threads = leak.thread..=block.thread.max(*leak.threads.end());
+            if let Cause::Leak { bytes } = &mut leak.cause {
+                *bytes += block.size;
+            }
+        }
+        leaks
+    }
+
+    /// Empties the device heap and restores the limits. The driver frees allocations and unloads programs itself.
+    pub fn reset(&self) {
+        let _idle = self.runner.lock();
+        *self.state.heap.lock() = Heap::new(DEFAULT_HEAP);
+        self.set_limit(Limit::Stack, DEFAULT_STACK);
+    }
+}

@@ -1,0 +1,222 @@
+//! From a function's IR to blocks of operations.
+//!
+//! An instruction that is not implemented becomes a block end that fails, so it only matters if it is reached.
+
+mod calls;
+mod operands;
+mod slots;
+mod tags;
+
+use origin::Plan;
+use ptx::cfg::{Cfg, branch_targets};
+use ptx::{Body, FunctionId, InstId, Instruction, Opcode, Type, VarId};
+use rustc_hash::FxHashMap;
+
+use crate::code::{BasicBlock, BlockId, Class, Code, End, Handler, Op, SlotSet, Value};
+use crate::kernel::Kernel;
+use crate::{Error, ops};
+
+/// Why an instruction cannot be lowered.
+pub struct Unsupported(pub String);
+
+pub type Result<T = ()> = std::result::Result<T, Unsupported>;
+
+pub fn unsupported<T>(reason: impl Into<String>) -> Result<T> {
+    Err(Unsupported(reason.into()))
+}
+
+/// Marks a branch target that still names a block of the control-flow graph.
+const UNPLACED: BlockId = 1 << 31;
+
+pub struct Lowering<'a> {
+    pub kernel: &'a Kernel,
+    pub body: &'a Body,
+    pub plan: &'a Plan,
+    function: FunctionId,
+    /// The instruction that is being lowered.
+    pub at: InstId,
+    guard: Option<Value>,
+    blocks: Vec<BasicBlock>,
+    ops: Vec<Op>,
+    waits: bool,
+    /// Of each virtual register. The function's own registers come first, then its tags.
+    classes: Vec<Class>,
+    /// Conversions that must follow the next operation.
+    fixups: Vec<(Handler, Value, Value)>,
+    upper_halves: FxHashMap<u32, Value>,
+    carry: Option<Value>,
+    /// The 8-byte words of each parameter variable.
+    words: FxHashMap<VarId, Vec<Value>>,
+    written_words: rustc_hash::FxHashSet<u32>,
+    /// Where variables are in the frame's local memory.
+    locals: FxHashMap<VarId, u32>,
+}
+
+pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) -> Code {
+    let mut classes: Vec<Class> = body.registers.iter().map(|&ty| class_of(ty)).collect();
+    classes.extend((0..plan.tags).map(|_| Class::Wide));
+    let mut lowering = Lowering {
+        kernel,
+        body,
+        plan,
+        function,
+        at: InstId(0),
+        guard: None,
+        blocks: Vec::new(),
+        ops: Vec::new(),
+        waits: false,
+        classes,
+        fixups: Vec::new(),
+        upper_halves: FxHashMap::default(),
+        carry: None,
+        words: FxHashMap::default(),
+        written_words: rustc_hash::FxHashSet::default(),
+        locals: FxHashMap::default(),
+    };
+    let frame_size = lowering.place_locals();
+    let parameters = lowering.prologue();
+    lowering.control_flow(&Cfg::new(body));
+    let in_frame = |array: &origin::FrameArray| {
+        let depot = *lowering.locals.get(&array.depot)?;
+        Some(depot + array.bytes.start as u32..depot + array.bytes.end as u32)
+    };
+    let arrays = plan.arrays.iter().filter_map(in_frame).collect();
+    let mut code = Code { function, blocks: lowering.blocks, parameters, slots: 0, predicates: 0, frame_size, arrays };
+    slots::assign(&mut code, &lowering.classes);
+    code
+}
+
+pub fn class_of(ty: Type) -> Class {
+    match ty {
+        Type::Pred => Class::Predicate,
+        _ if ty.size() > 4 => Class::Wide,
+        _ => Class::Narrow,
+    }
+}
+
+impl Lowering<'_> {
+    fn control_flow(&mut self, cfg: &Cfg) {
+        let mut placed = vec![0; cfg.blocks.len()];
+        let graph_block =
+            |at: usize| UNPLACED | cfg.blocks.partition_point(|block| block.instructions.start < at) as BlockId;
+        self.end_block(End::Jump(UNPLACED));
+        for index in cfg.convergent_order() {
+            placed[index] = self.blocks.len() as BlockId;
+            let range = cfg.blocks[index].instructions.clone();
+            let mut end = None;
+            for at in range.clone() {
+                self.at = InstId(at as u32);
+                let instruction = &self.body.instructions[at];
+                let targets: Vec<_> =
+                    branch_targets(self.body, instruction).iter().map(|t| graph_block(t.index())).collect();
+                end = self.instruction(instruction, targets, graph_block(range.end));
+            }
+            let end = end.unwrap_or_else(|| {
+                if range.is_empty() { self.return_end() } else { End::Jump(graph_block(range.end)) }
+            });
+            self.end_block(end);
+        }
+        for block in &mut self.blocks {
+            slots::for_each_target(&mut block.end, |target| {
+                if *target & UNPLACED != 0 {
+                    *target = placed[(*target ^ UNPLACED) as usize];
+                }
+            });
+        }
+    }
+
+    /// Returns the end of the block, if the instruction is an unguarded terminator or a branch.
+    fn instruction(&mut self, instruction: &Instruction, targets: Vec<BlockId>, next: BlockId) -> Option<End> {
+        let guard = instruction.guard.filter(|guard| self.body.reg_type(guard.predicate) == Type::Pred);
+        self.guard = guard.map(|guard| Value { bits: guard.negated.into(), ..self.register(guard.predicate) });
+        let lowered = match (instruction.opcode(), targets.as_slice(), self.guard) {
+            _ if guard != instruction.guard => unsupported("its guard is not a predicate"),
+            (Opcode::Bra, &[taken], Some(condition)) => return Some(End::Branch { condition, taken, otherwise: next }),
+            (Opcode::Bra, &[target], None) => Ok(Some(End::Jump(target))),
+            (Opcode::Brx, [_, ..], _) => {
+                self.input(&instruction.operands[0], Type::U32).map(|index| Some(End::Switch { index, targets }))
+            }
+            (Opcode::Ret, ..) => Ok(Some(self.return_end())),
+            (Opcode::Exit, ..) => Ok(Some(End::Exit)),
+            (Opcode::Trap, ..) => Ok(Some(End::Trap(self.at))),
+            (Opcode::Call, ..) => self.call(instruction).map(|()| None),
+            _ => self.with_tags(|this| ops::lower(this, instruction)).map(|()| None),
+        };
+        let end = lowered.unwrap_or_else(|Unsupported(reason)| Some(self.failure(reason)))?;
+        self.fixups.clear();
+        if self.guard.is_none() && ptx::cfg::is_terminator(instruction) {
+            return Some(end);
+        }
+        self.guarded_end(|_| end);
+        None
+    }
+
+    fn failure(&self, reason: String) -> End {
+        let module = self.kernel.module();
+        let (line, instruction) = module.ptx_line(self.function, self.at);
+        let source = module.source_frames(self.function, self.at).into_iter().rfind(|frame| frame.file.is_some());
+        let source = source.map(|frame| format!("{}:{}, ", frame.file.unwrap_or_default(), frame.line));
+        let place = format!("{}line {line} of the PTX", source.unwrap_or_default());
+        End::Fail(Box::new(Error::Unsupported { instruction, place, reason }))
+    }
+
+    /// Ends the block for the lanes that pass the guard. `end` is told the block in which the others go on.
+    fn guarded_end(&mut self, end: impl FnOnce(BlockId) -> End) {
+        if let Some(condition) = self.guard {
+            let taken = self.blocks.len() as BlockId + 1;
+            self.end_block(End::Branch { condition, taken, otherwise: taken + 1 });
+        }
+        let end = end(self.blocks.len() as BlockId + 1);
+        self.end_block(end);
+    }
+
+    /// Ends the threads that pass the guard.
+    pub fn exit(&mut self) {
+        self.guarded_end(|_| End::Exit);
+    }
+
+    fn end_block(&mut self, end: End) {
+        let (ops, waits) = (std::mem::take(&mut self.ops), std::mem::take(&mut self.waits));
+        self.blocks.push(BasicBlock { ops, waits, end, live: SlotSet::default() });
+    }
+
+    pub fn temporary(&mut self, class: Class) -> Value {
+        self.classes.push(class);
+        Value { class, slot: self.classes.len() as u32 - 1, bits: 0 }
+    }
+
+    /// Adds an operation under the instruction's guard.
+    pub fn emit(&mut self, run: Handler, ins: &[Value], outs: &[Value]) {
+        self.ops.push(Op { run, guard: self.guard, ins: ins.into(), outs: outs.into(), instruction: self.at });
+        while let Some(index) = self.fixups.iter().position(|(_, from, _)| outs.contains(from)) {
+            let (run, from, to) = self.fixups.remove(index);
+            self.emit(run, &[from], &[to]);
+        }
+    }
+
+    /// Adds an operation that may have to wait for other threads. It begins a block, so that it can run again.
+    pub fn emit_waiting(&mut self, run: Handler, ins: &[Value], outs: &[Value]) {
+        if !self.ops.is_empty() {
+            self.end_block(End::Jump(self.blocks.len() as BlockId + 1));
+        }
+        self.waits = true;
+        self.emit(run, ins, outs);
+    }
+
+    /// Adds an operation that has no effect but its result, which is new. It needs no guard.
+    pub fn compute(&mut self, run: Handler, ins: &[Value], class: Class) -> Value {
+        let out = self.temporary(class);
+        self.ops.push(Op { run, guard: None, ins: ins.into(), outs: [out].into(), instruction: self.at });
+        out
+    }
+
+    pub fn copy(&mut self, from: Value, to: Value) {
+        self.emit(ops::copy(to.class), &[from], &[to]);
+    }
+
+    /// The flag that `add.cc` and its kin set.
+    pub fn carry(&mut self) -> Value {
+        let carry = self.carry.unwrap_or_else(|| self.temporary(Class::Predicate));
+        *self.carry.insert(carry)
+    }
+}

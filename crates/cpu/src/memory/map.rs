@@ -1,0 +1,106 @@
+//! The objects in global memory.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{Backing, GLOBAL_BASE, GLOBAL_END, What, Window};
+
+/// The least distance between two allocations. It grows with their size, since pointers are often biased by a
+/// fraction of it, and stays small enough for the distance between small neighbours to fit an `int`.
+const GAP: u64 = 4 << 20;
+
+/// Host-visible memory lies among the program's own, so its gaps are real and kept modest.
+const HOST_GAP: u64 = 1 << 20;
+
+/// How many freed objects are remembered. Their bytes are released at once.
+const REMEMBERED: usize = 1 << 14;
+
+#[derive(Debug)]
+struct Entry {
+    window: Window,
+    backing: Option<Backing>,
+}
+
+#[derive(Debug, Default)]
+pub struct Map {
+    objects: BTreeMap<u64, Entry>,
+    freed: VecDeque<u64>,
+    /// Above `GLOBAL_BASE`.
+    next: u64,
+}
+
+impl Map {
+    /// An unused range of device addresses, with gaps on both sides.
+    pub fn reserve(&mut self, size: u64) -> Option<u64> {
+        let gap = size.max(GAP).checked_next_multiple_of(GAP).filter(|&gap| gap < (GLOBAL_END - GLOBAL_BASE) / 8)?;
+        let mut wraps = 0;
+        while wraps < 2 {
+            let (low, high) = (GLOBAL_BASE + self.next, GLOBAL_BASE + self.next + 3 * gap);
+            match self.objects.range(..high).next_back().map(|(start, entry)| start + entry.window.size) {
+                _ if high > GLOBAL_END => (self.next, wraps) = (0, wraps + 1),
+                Some(end) if end > low => self.next = (end - GLOBAL_BASE).next_multiple_of(GAP),
+                _ => {
+                    self.next += 3 * gap;
+                    return Some(low + gap);
+                }
+            }
+        }
+        None
+    }
+
+    /// Adds an object at addresses from [`Map::reserve`].
+    pub fn place(&mut self, start: u64, size: u64, what: What) -> Option<Window> {
+        let backing = Backing::new(size)?;
+        Some(self.insert(Window::new(start, size, backing.address(), what), Some(backing)))
+    }
+
+    pub fn allocate(&mut self, size: u64, what: What) -> Option<Window> {
+        let start = self.reserve(size)?;
+        self.place(start, size, what)
+    }
+
+    /// Memory that the host can reach at the same address.
+    pub fn allocate_host(&mut self, size: u64, what: What) -> Option<Window> {
+        let backing = Backing::mapped(size.checked_add(2 * HOST_GAP)?, false)?;
+        let host = backing.address() + HOST_GAP as usize;
+        Some(self.insert(Window::new(host as u64, size, host, what), Some(backing)))
+    }
+
+    /// Adds an object, and forgets the freed ones that it overlaps.
+    pub fn insert(&mut self, window: Window, backing: Option<Backing>) -> Window {
+        let below = self.objects.range(..window.start + window.size.max(1)).rev();
+        let overlapped = below.take_while(|(start, entry)| *start + entry.window.size > window.start);
+        let stale: Vec<u64> = overlapped.filter(|(_, entry)| !entry.window.live).map(|(&start, _)| start).collect();
+        stale.iter().for_each(|start| drop(self.objects.remove(start)));
+        self.objects.insert(window.start, Entry { window, backing });
+        window
+    }
+
+    pub fn free(&mut self, start: u64) {
+        let Some(entry) = self.objects.get_mut(&start).filter(|entry| entry.window.live) else { return };
+        entry.window.live = false;
+        match &entry.backing {
+            // The mapping stays, so that the host's allocator cannot hand out these addresses again.
+            Some(backing) if entry.window.host as u64 == start => backing.discard(),
+            _ => entry.backing = None,
+        }
+        self.freed.push_back(start);
+        if self.freed.len() > REMEMBERED
+            && let Some(oldest) = self.freed.pop_front()
+            && self.objects.get(&oldest).is_some_and(|entry| !entry.window.live)
+        {
+            self.objects.remove(&oldest);
+        }
+    }
+
+    /// The object, live or freed, that holds `address`.
+    pub fn find(&self, address: u64) -> Option<Window> {
+        let (_, entry) = self.objects.range(..=address).next_back()?;
+        entry.window.contains(address).then_some(entry.window)
+    }
+
+    /// The objects on either side of `address`.
+    pub fn neighbours(&self, address: u64) -> impl Iterator<Item = Window> {
+        let (below, above) = (self.objects.range(..=address).next_back(), self.objects.range(address..).next());
+        below.into_iter().chain(above).map(|(_, entry)| entry.window)
+    }
+}

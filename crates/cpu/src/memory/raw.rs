@@ -1,0 +1,93 @@
+//! The only code that touches the bytes of device memory.
+//!
+//! Kernels may race, and the host's other threads may write too. Device memory is therefore never borrowed: values
+//! are copied in and out through raw pointers, and every bit pattern is valid for the types that are copied.
+
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
+
+use bytemuck::Pod;
+
+/// A host address at which an access has been checked. It is valid until the operation ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(transparent)]
+pub struct Checked(usize);
+
+/// Strong 16-byte accesses take turns, which makes them indivisible on every host.
+static WIDE_ACCESS: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
+impl Checked {
+    /// # Safety
+    /// Until the current operation ends, `address` must be valid for the reads and writes that the operation makes,
+    /// and aligned as its instruction demands.
+    #[inline(always)]
+    pub unsafe fn new(address: usize) -> Checked {
+        Checked(address)
+    }
+
+    #[inline(always)]
+    pub fn read<T: Pod>(self) -> T {
+        // SAFETY: valid by the contract of `new`; `T` takes any bits.
+        unsafe { with_exposed_provenance::<T>(self.0).read_unaligned() }
+    }
+
+    #[inline(always)]
+    pub fn write<T: Pod>(self, value: T) {
+        // SAFETY: valid by the contract of `new`.
+        unsafe { with_exposed_provenance_mut::<T>(self.0).write_unaligned(value) }
+    }
+
+    /// Copies `size` bytes from `source`, and fills up to `total` with zeros.
+    pub fn copy_from(self, source: Option<Checked>, size: usize, total: usize) {
+        let target = with_exposed_provenance_mut::<u8>(self.0);
+        let copied = source.map_or(0, |_| size.min(total));
+        // SAFETY: both are valid for these sizes by the contract of `new`, and `copy` allows overlap.
+        unsafe {
+            source.inspect(|source| std::ptr::copy(with_exposed_provenance(source.0), target, copied));
+            target.add(copied).write_bytes(0, total - copied);
+        }
+    }
+
+    /// Reads 1, 2, 4, 8 or 16 bytes in one piece.
+    pub fn read_strong(self, size: u32) -> u128 {
+        // SAFETY: valid and aligned by the contract of `new`.
+        unsafe {
+            match size {
+                1 => with_exposed_provenance::<u8>(self.0).read_volatile().into(),
+                2 => AtomicU16::from_ptr(with_exposed_provenance_mut(self.0)).load(SeqCst).into(),
+                4 => AtomicU32::from_ptr(with_exposed_provenance_mut(self.0)).load(SeqCst).into(),
+                8 => AtomicU64::from_ptr(with_exposed_provenance_mut(self.0)).load(SeqCst).into(),
+                _ => self.update(size, |old| old),
+            }
+        }
+    }
+
+    /// Replaces 1, 2, 4, 8 or 16 bytes in one step, and returns what was there.
+    #[inline(always)]
+    pub fn update(self, size: u32, change: impl Fn(u128) -> u128) -> u128 {
+        macro_rules! exchange {
+            ($atomic:ty) => {{
+                // SAFETY: valid and aligned by the contract of `new`.
+                let atomic = unsafe { <$atomic>::from_ptr(with_exposed_provenance_mut(self.0)) };
+                atomic
+                    .fetch_update(SeqCst, SeqCst, |old| Some(change(old.into()) as _))
+                    .unwrap_or_else(|old| old)
+                    .into()
+            }};
+        }
+        match size {
+            1 => exchange!(std::sync::atomic::AtomicU8),
+            2 => exchange!(AtomicU16),
+            4 => exchange!(AtomicU32),
+            8 => exchange!(AtomicU64),
+            _ => {
+                let _turn = WIDE_ACCESS.lock();
+                let (old, new) = (self.read::<u128>(), change(self.read()));
+                if new != old {
+                    self.write(new);
+                }
+                old
+            }
+        }
+    }
+}

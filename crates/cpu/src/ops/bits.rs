@@ -1,0 +1,192 @@
+//! Logic, shifts and bit fields (PTX ISA, "Logic and Shift Instructions", and the bit-wise integer instructions).
+
+use ptx::{Instruction, Mnemonic, Opcode, Operand, Type};
+
+use super::integer::product;
+use super::lanewise::{binary, binary_shaped, integer, scalar, ternary, unary};
+use super::{simple, type_of, with_integer, with_width, wrong_type};
+use crate::code::Handler;
+use crate::lower::{Lowering, Result, unsupported};
+use crate::run::{Affine, LANES, Mask};
+
+pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
+    use Opcode::*;
+    use Type::U32;
+    let (mnemonic, ty) = (&*instruction.mnemonic, type_of(instruction)?);
+    if ty == Type::Pred {
+        let sources = if mnemonic.opcode == Not { 1 } else { 2 };
+        return simple(lowering, instruction, logic(mnemonic.opcode)?, ty, &[ty, ty][..sources]);
+    }
+    if !ty.is_integer() {
+        return wrong_type();
+    }
+    let (is_wide, clamps, width) = (ty.size() == 8, mnemonic.has("clamp"), ty.bits());
+    let amount = move |bits: u32| if clamps { bits.min(32) } else { bits & 31 };
+    let (run, result, sources): (Handler, Type, &[Type]) = match mnemonic.opcode {
+        And => (with_width!(is_wide, T => binary(|a: T, b: T| a & b)), ty, &[ty, ty]),
+        Or => (with_width!(is_wide, T => binary_shaped(disjoint_or, |a: T, b: T| a | b)), ty, &[ty, ty]),
+        Xor => (with_width!(is_wide, T => binary(|a: T, b: T| a ^ b)), ty, &[ty, ty]),
+        Not => (with_width!(is_wide, T => unary(|a: T| !a)), ty, &[ty]),
+        Cnot => (scalar(move |[a, ..]| u64::from(integer(a, ty) == 0)), ty, &[ty]),
+        Lop3 => {
+            let Some(&Operand::Int(table)) = instruction.operands.get(4) else {
+                return unsupported("its table is not a constant");
+            };
+            (ternary(move |a, b, c| lookup(table as u32, a, b, c)), ty, &[ty, ty, ty, U32])
+        }
+        Shl => {
+            let shape = |a, by: Affine| {
+                product(a, Affine::uniform(1u64.unbounded_shl(by.base as u32))).filter(|_| by.step == 0)
+            };
+            (with_width!(is_wide, T => binary_shaped(shape, |a: T, by: u32| a.unbounded_shl(by))), ty, &[ty, U32])
+        }
+        Shr => (shift_right(ty)?, ty, &[ty, U32]),
+        Shf if mnemonic.has("l") => (
+            ternary(move |low: u32, high: u32, by| high.unbounded_shl(amount(by)) | low.unbounded_shr(32 - amount(by))),
+            ty,
+            &[ty, ty, U32],
+        ),
+        Shf => (
+            ternary(move |low: u32, high: u32, by| low.unbounded_shr(amount(by)) | high.unbounded_shl(32 - amount(by))),
+            ty,
+            &[ty, ty, U32],
+        ),
+        Popc => (with_width!(is_wide, T => unary(T::count_ones)), U32, &[ty]),
+        Clz => (with_width!(is_wide, T => unary(T::leading_zeros)), U32, &[ty]),
+        Brev => (with_width!(is_wide, T => unary(T::reverse_bits)), ty, &[ty]),
+        Bfind => (find_bit(ty, mnemonic.has("shiftamt")), U32, &[ty]),
+        Bfe if ty == U32 => (
+            ternary(|a: u32, at: u32, count: u32| a.unbounded_shr(at & 255) & !u32::MAX.unbounded_shl(count & 255)),
+            ty,
+            &[ty, U32, U32],
+        ),
+        Bfe => (
+            scalar(move |[a, at, count, ..]| extract(integer(a, ty), at as u8, count as u8, ty.is_signed())),
+            ty,
+            &[ty, U32, U32],
+        ),
+        Bfi => {
+            let run = scalar(move |[field, into, at, count, _]| {
+                let (at, ones) = (u32::from(at as u8).min(width), !u64::MAX.unbounded_shl((count as u8).into()));
+                into & !ones.unbounded_shl(at) | (field & ones).unbounded_shl(at)
+            });
+            (run, ty, &[ty, ty, U32, U32])
+        }
+        Bmsk => (
+            binary(move |at, count| (!u32::MAX.unbounded_shl(amount(count))).unbounded_shl(amount(at))),
+            ty,
+            &[U32, U32],
+        ),
+        Szext => (
+            scalar(move |[a, count, ..]| extract(integer(a, ty), 0, amount(count as u32) as u8, ty.is_signed())),
+            ty,
+            &[ty, U32],
+        ),
+        Fns => (
+            scalar(|[mask, base, offset, ..]| nth_set_bit(mask as u32, base as u32, offset as i32).into()),
+            ty,
+            &[ty, U32, U32],
+        ),
+        _ => (permute(mnemonic), ty, &[ty, ty, ty]),
+    };
+    simple(lowering, instruction, run, result, sources)
+}
+
+/// `and`, `or`, `xor` or `not` on predicates.
+pub(super) fn logic(opcode: Opcode) -> Result<Handler> {
+    fn of(combine: impl Fn(Mask, Mask) -> Mask + Send + Sync + 'static) -> Handler {
+        Box::new(move |cx, op| {
+            let (a, b) = (cx.registers.predicate(op.ins[0]), cx.registers.predicate(op.ins[op.ins.len() - 1]));
+            cx.write_predicate(op.outs[0], combine(a, b));
+        })
+    }
+    Ok(match opcode {
+        Opcode::And => of(|a, b| a & b),
+        Opcode::Or => of(|a, b| a | b),
+        Opcode::Xor => of(|a, b| a ^ b),
+        Opcode::Not => of(|a, _| !a),
+        _ => return wrong_type(),
+    })
+}
+
+pub fn shift_right(ty: Type) -> Result<Handler> {
+    Ok(with_integer!(ty, T => binary(|a: T, by: u32| a.unbounded_shr(by))))
+}
+
+/// Puts the low `count` bits of the first input at bit `at` of the second.
+pub fn insert(at: u32, count: u32) -> Handler {
+    let field = !u64::MAX.unbounded_shl(count) << at;
+    binary(move |value: u64, into: u64| into & !field | value << at & field)
+}
+
+/// Compilers write `or` for an addition whose operands have no bit in common.
+#[inline(always)]
+fn disjoint_or(a: Affine, b: Affine) -> Option<Affine> {
+    let (varying, fixed) = if a.step == 0 { (b, a) } else { (a, b) };
+    let last = varying.step.checked_mul(LANES as u64 - 1)?.checked_add(varying.base)?;
+    let possible = u64::MAX.unbounded_shr(last.leading_zeros())
+        & u64::MAX.unbounded_shl((varying.base | varying.step).trailing_zeros());
+    (fixed.step == 0 && fixed.base & possible == 0)
+        .then_some(Affine { base: varying.base | fixed.base, step: varying.step })
+}
+
+#[inline(always)]
+fn lookup(table: u32, a: u32, b: u32, c: u32) -> u32 {
+    let choose = |by: u32, set: u32, clear: u32| by & set | !by & clear;
+    let pair = |row: u32| choose(c, (table >> (row + 1) & 1).wrapping_neg(), (table >> row & 1).wrapping_neg());
+    choose(a, choose(b, pair(6), pair(4)), choose(b, pair(2), pair(0)))
+}
+
+fn find_bit(ty: Type, as_shift: bool) -> Handler {
+    scalar(move |[a, ..]| {
+        let value = integer(a, ty);
+        let highest = (value.max(!value) as u64).checked_ilog2();
+        highest.map_or(u32::MAX, |bit| if as_shift { ty.bits() - 1 - bit } else { bit }).into()
+    })
+}
+
+fn extract(value: i128, at: u8, count: u8, signed: bool) -> u64 {
+    let unused = 128 - u32::from(count).min(64);
+    let field = (value >> at.min(127)).unbounded_shl(unused);
+    if signed { field.unbounded_shr(unused) as u64 } else { (field as u128).unbounded_shr(unused) as u64 }
+}
+
+fn nth_set_bit(mask: u32, base: u32, offset: i32) -> u32 {
+    let is_set = |bit: &u32| mask >> bit & 1 != 0;
+    let found = match offset {
+        _ if base > 31 => None,
+        0 => Some(base).filter(is_set),
+        1.. => (base..32).filter(is_set).nth(offset as usize - 1),
+        _ => (0..=base).rev().filter(is_set).nth(offset.unsigned_abs() as usize - 1),
+    };
+    found.unwrap_or(u32::MAX)
+}
+
+fn permute(mnemonic: &Mnemonic) -> Handler {
+    // Each mode has four fixed selectors, of which the low two bits of the third operand choose one.
+    let selectors: Option<[u32; 4]> = match mnemonic.modifiers.first().map(|mode| &**mode) {
+        Some("f4e") => Some([0x3210, 0x4321, 0x5432, 0x6543]),
+        Some("b4e") => Some([0x5670, 0x6701, 0x7012, 0x0123]),
+        Some("rc8") => Some([0x0000, 0x1111, 0x2222, 0x3333]),
+        Some("ecl") => Some([0x3210, 0x3211, 0x3222, 0x3333]),
+        Some("ecr") => Some([0x0000, 0x1110, 0x2210, 0x3210]),
+        Some("rc16") => Some([0x1010, 0x3232, 0x1010, 0x3232]),
+        _ => None,
+    };
+    match selectors {
+        Some(selectors) => {
+            scalar(move |[a, b, c, ..]| pick_bytes(a as u32, b as u32, selectors[c as usize & 3]).into())
+        }
+        None => ternary(pick_bytes),
+    }
+}
+
+#[inline(always)]
+fn pick_bytes(a: u32, b: u32, selector: u32) -> u32 {
+    let byte = |at: u32| {
+        let choice = selector >> (4 * at);
+        let byte = (if choice & 4 == 0 { a } else { b }) >> (8 * (choice & 3)) & 0xFF;
+        (if choice & 8 == 0 { byte } else { (byte >> 7) * 0xFF }) << (8 * at)
+    };
+    byte(0) | byte(1) | byte(2) | byte(3)
+}

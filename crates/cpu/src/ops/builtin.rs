@@ -1,0 +1,118 @@
+//! The functions that the driver supplies (PTX Writer's Guide to Interoperability, "System Calls").
+
+use host::AccessKind;
+use ptx::{InstId, Space};
+
+use super::printf;
+use super::special::coordinates;
+use crate::check::{self, Site, locate, tag};
+use crate::code::{Handler, Op, Value};
+use crate::lower::{Lowering, Result, unsupported};
+use crate::run::{Cx, LANES, lanes};
+
+/// Longer strings are cut, so that one without its terminator ends.
+const LONGEST_STRING: usize = 1 << 20;
+
+pub fn call(lowering: &mut Lowering, name: &str, arguments: &[Value], results: &[Value]) -> Result {
+    let run = match (name, arguments.len()) {
+        ("vprintf", 2) => each_lane(print),
+        ("malloc", 1) => each_lane(malloc),
+        ("free", 1) => each_lane(free),
+        ("__assertfail", 5) => Box::new(assertion_failed),
+        _ if name.starts_with("cuda") || name.starts_with("__cudaCDP") => {
+            return unsupported("dynamic parallelism is not implemented");
+        }
+        _ => return unsupported(format!("`{name}` is defined in none of the program's PTX")),
+    };
+    lowering.emit(run, arguments, results);
+    if name == "__assertfail" {
+        lowering.exit();
+    }
+    Ok(())
+}
+
+fn each_lane(call: fn(&mut Cx, &Op, usize) -> u64) -> Handler {
+    Box::new(move |cx, op| {
+        let (active, mut results) = (cx.mask, [0; LANES]);
+        for lane in lanes(active) {
+            cx.mask = 1 << lane;
+            results[lane] = call(cx, op, lane);
+        }
+        cx.mask = active;
+        op.outs.iter().for_each(|&out| cx.write_lanes(out, &results));
+    })
+}
+
+/// Reads device memory for the first active lane, with the checks of a load.
+struct Reader<'a, 'b> {
+    cx: &'a mut Cx<'b>,
+    instruction: InstId,
+}
+
+impl printf::Memory for Reader<'_, '_> {
+    fn read(&mut self, address: u64, size: u32) -> Option<u64> {
+        let (kind, space) = (AccessKind::Read, Space::Generic);
+        let site = Site {
+            kind,
+            space,
+            base: 0,
+            offset: 0,
+            size,
+            align: size,
+            loose: true,
+            may_straddle: false,
+            from_host: false,
+        };
+        let located = locate(self.cx, &site, Value::constant(address), Value::constant(tag::UNKNOWN), self.instruction);
+        Some(located.lane(&self.cx.worker.locator, self.cx.first_lane())?.read_strong(size) as u64)
+    }
+
+    fn string(&mut self, address: u64, most: usize) -> Vec<u8> {
+        let bytes = (0..most.min(LONGEST_STRING) as u64).map_while(|at| self.read(address.wrapping_add(at), 1));
+        bytes.map(|byte| byte as u8).take_while(|&byte| byte != 0).collect()
+    }
+}
+
+fn print(cx: &mut Cx, op: &Op, lane: usize) -> u64 {
+    let [format, arguments] = [op.ins[0], op.ins[1]].map(|value| cx.registers.lane(value, lane));
+    if format == 0 {
+        return u64::MAX;
+    }
+    let (text, count) = printf::format(&mut Reader { cx, instruction: op.instruction }, format, arguments);
+    match cx.worker.output.last_mut() {
+        Some((block, earlier)) if *block == cx.block.index => earlier.extend(text),
+        _ => cx.worker.output.push((cx.block.index, text)),
+    }
+    count
+}
+
+fn malloc(cx: &mut Cx, op: &Op, lane: usize) -> u64 {
+    let stack = check::source_stack(cx, op.instruction);
+    cx.launch.device.heap.lock().malloc(cx.registers.lane(op.ins[0], lane), cx.thread(lane), &stack)
+}
+
+fn free(cx: &mut Cx, op: &Op, lane: usize) -> u64 {
+    let (address, stack) = (cx.registers.lane(op.ins[0], lane), check::source_stack(cx, op.instruction));
+    if address != 0 && !cx.launch.device.heap.lock().free(address, &stack) {
+        check::bad_free(cx, op.instruction, lane, address);
+    }
+    0
+}
+
+fn assertion_failed(cx: &mut Cx, op: &Op) {
+    use printf::Memory;
+    let [condition, file, line, function] =
+        std::array::from_fn(|index| cx.registers.lane(op.ins[index], cx.first_lane()));
+    let mut reader = Reader { cx, instruction: op.instruction };
+    let [condition, file, function] = [condition, file, function]
+        .map(|address| String::from_utf8_lossy(&reader.string(address, usize::MAX)).into_owned());
+    let place = |index: u64, extents| coordinates(index, extents).map(|at| at.to_string()).join(",");
+    let block = place(cx.block.index, cx.launch.geometry.grid);
+    let text = lanes(cx.mask).fold(String::new(), |text, lane| {
+        let (line, thread) = (line as u32, place(cx.thread(lane).thread.into(), cx.launch.geometry.block));
+        text + &format!(
+            "{file}:{line}: {function}: block: [{block}], thread: [{thread}] Assertion `{condition}` failed.\n"
+        )
+    });
+    check::trap(cx, op.instruction, Some((condition, text)));
+}

@@ -1,0 +1,207 @@
+//! Loads and stores. Their first two inputs are the address and its tag.
+
+use std::sync::atomic::{Ordering, fence};
+
+use bytemuck::Pod;
+use host::AccessKind;
+use ptx::{Instruction, Opcode, Space, Type};
+
+use super::lanewise::{Lane, integer};
+use super::{type_of, wrong_type};
+use crate::check::{Site, locate, owner, tag};
+use crate::code::{Handler, Value};
+use crate::lower::{Lowering, Result, unsupported};
+use crate::run::simd::vectorized;
+use crate::run::{Affine, Cx, LANES, Mask, Row, lanes, warps};
+
+pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
+    let (mnemonic, ty) = (&*instruction.mnemonic, type_of(instruction)?);
+    if ty == Type::Pred {
+        return wrong_type();
+    }
+    if mnemonic.space() == Space::Param && lowering.fixed_parameter(instruction, ty)? {
+        return Ok(());
+    }
+    let is_load = mnemonic.opcode != Opcode::St;
+    let (kind, address, data) = if is_load { (AccessKind::Read, 1, 0) } else { (AccessKind::Write, 0, 1) };
+    let (site, place) = lowering.access(instruction, address, mnemonic.space(), kind, ty.size() * mnemonic.vector)?;
+    let operands = instruction.operands.get(data).map_or(&[][..], |operand| operand.elements());
+    if operands.len() != mnemonic.vector as usize {
+        return unsupported("its operands do not fit its vector size");
+    }
+    let (element, values): (Type, Vec<Value>) = match ty {
+        Type::B128 => (Type::B64, lowering.halves(&operands[0])?.to_vec()),
+        _ if is_load => (ty, operands.iter().map(|to| lowering.output(to, extended(ty))).collect::<Result<_>>()?),
+        _ => (ty, operands.iter().map(|from| lowering.input(from, ty)).collect::<Result<_>>()?),
+    };
+    // Shared and local memory are used by one core only, so any access to them is indivisible.
+    let is_contended = mnemonic.is_strong() && matches!(site.space, Space::Generic | Space::Global) && site.size <= 16;
+    macro_rules! choose {
+        ($plain:ident) => {
+            match (element.size(), element.is_signed() && is_load, values.len()) {
+                (1, false, count) => choose!($plain, u8, count),
+                (1, true, count) => choose!($plain, i8, count),
+                (2, false, count) => choose!($plain, u16, count),
+                (2, true, count) => choose!($plain, i16, count),
+                (4, _, count) => choose!($plain, u32, count),
+                (_, _, count) => choose!($plain, u64, count),
+            }
+        };
+        ($plain:ident, $T:ty, $count:expr) => {
+            match $count {
+                1 => $plain::<$T, 1>(site, mnemonic.is_strong()),
+                2 => $plain::<$T, 2>(site, mnemonic.is_strong()),
+                4 => $plain::<$T, 4>(site, mnemonic.is_strong()),
+                _ => return unsupported("vectors of this length are not implemented"),
+            }
+        };
+    }
+    if is_load {
+        lowering.emit(if is_contended { strong_load(site, element) } else { choose!(load) }, &place, &values);
+    } else {
+        let run = if is_contended { strong_store(site, element) } else { choose!(store) };
+        lowering.emit(run, &[&place[..], &values].concat(), &[]);
+    }
+    Ok(())
+}
+
+/// The type that a load leaves in its lane.
+pub fn extended(ty: Type) -> Type {
+    match ty.size() {
+        1 | 2 if ty.is_signed() => Type::S32,
+        1 | 2 => Type::U32,
+        _ => ty,
+    }
+}
+
+fn load<T: Lane + Pod, const N: usize>(site: Site, polls: bool) -> Handler {
+    vectorized!(|cx, op| {
+        cx.polled |= polls;
+        let located = locate(cx, &site, op.ins[0], op.ins[1], op.instruction);
+        if let Some(place) = located.common() {
+            let values: [T; N] = place.read();
+            return (0..N).for_each(|index| {
+                cx.write_affine::<T::Raw>(op.outs[index], Affine::uniform(values[index].put().into()))
+            });
+        }
+        let targets: [_; N] = std::array::from_fn(|index| cx.begin::<T::Raw>(op.outs[index], index as u32));
+        for (warp, _) in warps(cx.mask) {
+            let values: Row<[T; N]> = located.read(&cx.worker.locator, warp);
+            for index in 0..N {
+                let row = cx.registers.row_mut::<T::Raw>(targets[index], warp);
+                (0..32).for_each(|lane| row[lane] = values[lane][index].put());
+            }
+        }
+        for index in 0..N {
+            cx.commit::<T::Raw>(op.outs[index], targets[index]);
+        }
+    })
+}
+
+fn store<T: Lane + Pod, const N: usize>(site: Site, _is_strong: bool) -> Handler {
+    vectorized!(|cx, op| {
+        let located = locate(cx, &site, op.ins[0], op.ins[1], op.instruction);
+        let mut sources = [crate::run::Registers::rows_of::<T::Raw>(0); N];
+        for (index, rows) in sources.iter_mut().enumerate() {
+            *rows = cx.registers.rows::<T::Raw>(op.ins[2 + index], index as u32);
+        }
+        for (warp, _) in warps(located.allowed) {
+            let mut values = [[T::zeroed(); N]; 32];
+            for (index, &rows) in sources.iter().enumerate() {
+                let row = cx.registers.row::<T::Raw>(rows, warp);
+                (0..32).for_each(|lane| values[lane][index] = T::get(row[lane]));
+            }
+            located.write(&cx.worker.locator, warp, &values);
+        }
+    })
+}
+
+pub fn store_words(site: Site) -> Handler {
+    store::<u64, 1>(site, false)
+}
+
+/// The elements of a vector in one lane, side by side as in memory.
+pub(super) fn joined(cx: &Cx, values: &[Value], ty: Type, lane: usize) -> u128 {
+    let element = |value: &Value| u128::from(cx.registers.lane(*value, lane) & u64::MAX >> (64 - ty.bits()));
+    values.iter().rev().fold(0, |all, value| all << ty.bits() | element(value))
+}
+
+/// Writes each lane's bytes to the elements of a vector.
+pub(super) fn split(cx: &mut Cx, outs: &[Value], ty: Type, all: &[u128; LANES]) {
+    for (index, &out) in (0..).zip(outs) {
+        let element = |lane: usize| integer((all[lane] >> (index * ty.bits())) as u64, ty) as u64;
+        if cx.mask.is_power_of_two() {
+            cx.write_uniform(out, element(cx.first_lane()));
+        } else {
+            let mut values = [0; LANES];
+            lanes(cx.mask).for_each(|lane| values[lane] = element(lane));
+            cx.write_lanes(out, &values);
+        }
+    }
+}
+
+/// Another core may be writing, so each lane's bytes are read in one piece, and in order with other strong accesses.
+fn strong_load(site: Site, element: Type) -> Handler {
+    Box::new(move |cx, op| {
+        cx.polled = true;
+        let (located, mut all) = (locate(cx, &site, op.ins[0], op.ins[1], op.instruction), [0; LANES]);
+        for lane in lanes(located.allowed) {
+            all[lane] = located.lane(&cx.worker.locator, lane).map_or(0, |place| place.read_strong(site.size));
+        }
+        fence(Ordering::Acquire);
+        split(cx, &op.outs, element, &all);
+    })
+}
+
+fn strong_store(site: Site, element: Type) -> Handler {
+    Box::new(move |cx, op| {
+        let located = locate(cx, &site, op.ins[0], op.ins[1], op.instruction);
+        for lane in lanes(located.allowed) {
+            let value = joined(cx, &op.ins[2..], element, lane);
+            located.lane(&cx.worker.locator, lane).map(|place| place.update(site.size, |_| value));
+        }
+    })
+}
+
+/// Reads from a fixed place in the kernel's arguments.
+pub fn argument(offset: usize, ty: Type) -> Handler {
+    fn read<T: Lane + Pod>(offset: usize) -> Handler {
+        Box::new(move |cx, op| {
+            let bytes: &[u8] = bytemuck::cast_slice(&cx.launch.arguments);
+            let value: T = bytemuck::pod_read_unaligned(&bytes[offset..offset + size_of::<T>()]);
+            cx.write_affine::<T::Raw>(op.outs[0], Affine::uniform(value.put().into()));
+        })
+    }
+    match (ty.size(), ty.is_signed()) {
+        (1, false) => read::<u8>(offset),
+        (1, true) => read::<i8>(offset),
+        (2, false) => read::<u16>(offset),
+        (2, true) => read::<i16>(offset),
+        (4, _) => read::<u32>(offset),
+        _ => read::<u64>(offset),
+    }
+}
+
+/// Of two tags, the one that names an object.
+pub fn either_tag() -> Handler {
+    fn choose(cx: &mut Cx, tags: [u64; 2], lanes: Mask) -> u64 {
+        // Offsets are far more common than addresses here, and need no search.
+        match tags.map(|tag| tag >> 32 != 0 && owner(cx, tag, lanes).is_some()) {
+            [true, false] => tags[0],
+            [false, true] => tags[1],
+            _ => tag::UNKNOWN,
+        }
+    }
+    Box::new(|cx, op| {
+        if let [Some(a), Some(b)] = [op.ins[0], op.ins[1]].map(|value| cx.registers.uniform(value)) {
+            let chosen = choose(cx, [a, b], cx.mask);
+            return cx.write_uniform(op.outs[0], chosen);
+        }
+        let mut chosen = [0; LANES];
+        for lane in lanes(cx.mask) {
+            let tags = [op.ins[0], op.ins[1]].map(|value| cx.registers.lane(value, lane));
+            chosen[lane] = choose(cx, tags, 1 << lane);
+        }
+        cx.write_lanes(op.outs[0], &chosen);
+    })
+}

@@ -1,0 +1,52 @@
+//! Runs launches: blocks on workers, gangs in a block, groups of lanes in a gang.
+
+mod block;
+mod context;
+mod gang;
+mod grid;
+mod pool;
+mod registers;
+pub mod simd;
+pub mod sync;
+
+pub use context::Cx;
+pub use grid::{Launch, MULTIPROCESSORS, Runner, Worker};
+pub use registers::{Affine, LANE_BITS, Raw, Registers, Row, select};
+
+/// How many warps one operation serves. Dispatch is then cheap beside the work, and registers still fit the cache.
+pub const WARPS: usize = 4;
+pub const LANES: usize = 32 * WARPS;
+
+/// One bit for each lane of a gang.
+pub type Mask = u128;
+
+#[inline(always)]
+pub fn warp_mask(mask: Mask, warp: usize) -> u32 {
+    bytemuck::cast::<Mask, [u32; WARPS]>(mask)[warp]
+}
+
+/// The lanes in a mask, lowest first.
+#[inline(always)]
+pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
+        mask &= mask - 1;
+        Some(lane)
+    })
+}
+
+/// The lanes in a warp's mask, lowest first.
+#[inline(always)]
+pub fn warp_lanes(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % 32)?;
+        mask &= mask - 1;
+        Some(lane)
+    })
+}
+
+/// The warps that have a lane in the mask, with their part of it.
+#[inline(always)]
+pub fn warps(mask: Mask) -> impl Iterator<Item = (usize, u32)> {
+    bytemuck::cast::<Mask, [u32; WARPS]>(mask).into_iter().enumerate().filter(|&(_, lanes)| lanes != 0)
+}

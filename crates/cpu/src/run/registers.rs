@@ -1,0 +1,261 @@
+//! A frame's registers, for all lanes of a gang.
+//!
+//! Most values are the same in every lane, or grow by a fixed step from lane to lane. Such a register is only its
+//! [`Affine`] form, and its lanes are written out when an operation first needs them.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{LANES, Mask, WARPS, warps};
+use crate::code::{Class, Code, Value};
+
+/// One warp's part of a register.
+pub type Row<R> = [R; 32];
+
+/// The bits of one lane: `u32` in a narrow slot, `u64` in a wide one.
+pub trait Raw: Pod + Default + std::ops::BitOr<Output = Self> + Into<u64> + Send + Sync {
+    /// The rows in one slot's worth of storage. A wide register takes two slots.
+    const ROWS_PER_SLOT: usize;
+    const CLASS: Class;
+    fn truncate(bits: u64) -> Self;
+    fn add(self, other: Self) -> Self;
+}
+
+macro_rules! raw {
+    ($($ty:ty: $rows:expr, $class:ident;)*) => {$(
+        impl Raw for $ty {
+            const ROWS_PER_SLOT: usize = $rows;
+            const CLASS: Class = Class::$class;
+
+            #[inline(always)]
+            fn truncate(bits: u64) -> Self {
+                bits as Self
+            }
+
+            #[inline(always)]
+            fn add(self, other: Self) -> Self {
+                self.wrapping_add(other)
+            }
+        }
+    )*};
+}
+raw!(u32: WARPS, Narrow; u64: WARPS / 2, Wide;);
+
+/// `base + lane * step`, wrapping at the register's width. Both are zero-extended from that width.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Affine {
+    pub base: u64,
+    pub step: u64,
+}
+
+impl Affine {
+    pub fn uniform(base: u64) -> Affine {
+        Affine { base, step: 0 }
+    }
+
+    #[inline(always)]
+    pub fn at(self, lane: usize) -> u64 {
+        self.base.wrapping_add(self.step.wrapping_mul(lane as u64))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Shape {
+    affine: Affine,
+    is_affine: bool,
+    has_lanes: bool,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Storage([u32; LANES]);
+
+/// Where an operand's rows are: warp `w` reads row `first + (w & warps)`.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    first: usize,
+    warps: usize,
+}
+
+/// Wide slots that hold uniform inputs and results that await blending. A function's own slots come after them.
+pub const SCRATCH_INPUTS: u32 = 4;
+pub const SCRATCH_OUTPUTS: u32 = 4;
+
+#[derive(Default)]
+pub struct Registers {
+    storage: Vec<Storage>,
+    shapes: Vec<Shape>,
+    predicates: Vec<Mask>,
+}
+
+impl Registers {
+    pub const FIRST_SLOT: u32 = 2 * (SCRATCH_INPUTS + SCRATCH_OUTPUTS);
+
+    /// Makes room for a function, in which a register that is never written reads as zero.
+    pub fn prepare(&mut self, code: &Code) {
+        if self.shapes.len() < code.slots as usize {
+            self.storage.resize(code.slots as usize, Storage::zeroed());
+            self.shapes.resize(code.slots as usize, Shape::default());
+        }
+        self.predicates.clear();
+        self.predicates.resize(code.predicates as usize, 0);
+        code.blocks[0].live.iter().for_each(|slot| self.set_affine(slot, Affine::default()));
+    }
+
+    #[inline(always)]
+    pub fn affine(&self, value: Value) -> Option<Affine> {
+        if value.class == Class::Constant {
+            return Some(Affine::uniform(value.bits));
+        }
+        let shape = &self.shapes[value.slot as usize];
+        shape.is_affine.then_some(shape.affine)
+    }
+
+    #[inline(always)]
+    pub fn uniform(&self, value: Value) -> Option<u64> {
+        self.affine(value).filter(|affine| affine.step == 0).map(|affine| affine.base)
+    }
+
+    #[inline(always)]
+    pub fn predicate(&self, value: Value) -> Mask {
+        let bits = if value.class == Class::Constant { 0 } else { self.predicates[value.slot as usize] };
+        if value.bits & 1 == 0 { bits } else { !bits }
+    }
+
+    #[inline(always)]
+    pub fn set_predicate(&mut self, out: Value, bits: Mask, mask: Mask) {
+        let old = &mut self.predicates[out.slot as usize];
+        *old = *old & !mask | bits & mask;
+    }
+
+    /// One lane of a value of any class.
+    #[inline]
+    pub fn lane(&self, value: Value, lane: usize) -> u64 {
+        match value.class {
+            Class::Constant => value.bits,
+            Class::Predicate => (self.predicate(value) >> lane) as u64 & 1,
+            Class::Narrow => self.lane_of::<u32>(value, lane),
+            Class::Wide => self.lane_of::<u64>(value, lane),
+        }
+    }
+
+    #[inline(always)]
+    fn lane_of<R: Raw>(&self, value: Value, lane: usize) -> u64 {
+        match self.affine(value) {
+            Some(affine) => R::truncate(affine.at(lane)).into(),
+            None => self.row::<R>(Registers::rows_of::<R>(value.slot), lane / 32)[lane % 32].into(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn rows_of<R: Raw>(slot: u32) -> Rows {
+        Rows { first: slot as usize * R::ROWS_PER_SLOT, warps: WARPS - 1 }
+    }
+
+    /// Makes an input's rows readable. Inputs that are in use together need different `positions`.
+    #[inline(always)]
+    pub fn rows<R: Raw>(&mut self, value: Value, position: u32) -> Rows {
+        if let Some(bits) = self.uniform(value) {
+            let rows = Rows { warps: 0, ..Registers::rows_of::<R>(2 * position) };
+            *self.row_mut(rows, 0) = [R::truncate(bits); 32];
+            return rows;
+        }
+        self.fill::<R>(value.slot);
+        Registers::rows_of::<R>(value.slot)
+    }
+
+    #[inline(always)]
+    pub fn row<R: Raw>(&self, rows: Rows, warp: usize) -> &Row<R> {
+        &bytemuck::cast_slice(&self.storage)[rows.first + (warp & rows.warps)]
+    }
+
+    #[inline(always)]
+    pub fn row_mut<R: Raw>(&mut self, rows: Rows, warp: usize) -> &mut Row<R> {
+        &mut bytemuck::cast_slice_mut(&mut self.storage)[rows.first + (warp & rows.warps)]
+    }
+
+    /// Writes out the lanes of an affine register.
+    #[inline(always)]
+    fn fill<R: Raw>(&mut self, slot: u32) {
+        let shape = &mut self.shapes[slot as usize];
+        if std::mem::replace(&mut shape.has_lanes, true) {
+            return;
+        }
+        let (mut value, step) = (R::truncate(shape.affine.base), R::truncate(shape.affine.step));
+        let first = slot as usize * R::ROWS_PER_SLOT * 32;
+        for lane in &mut bytemuck::cast_slice_mut::<_, R>(&mut self.storage)[first..first + LANES] {
+            *lane = value;
+            value = value.add(step);
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_affine(&mut self, slot: u32, affine: Affine) {
+        self.shapes[slot as usize] = Shape { affine, is_affine: true, has_lanes: false };
+    }
+
+    /// Declares that the slot's rows hold its value.
+    #[inline(always)]
+    pub fn set_lanes(&mut self, slot: u32) {
+        let shape = &mut self.shapes[slot as usize];
+        (shape.is_affine, shape.has_lanes) = (false, true);
+    }
+
+    /// Copies the lanes of `mask` from `source` into a slot, and keeps the slot's other lanes.
+    #[inline(always)]
+    pub fn blend<R: Raw>(&mut self, slot: u32, source: Rows, mask: Mask) {
+        self.fill::<R>(slot);
+        self.set_lanes(slot);
+        for (warp, lanes) in warps(mask) {
+            let new = *self.row::<R>(source, warp);
+            let old = self.row_mut::<R>(Registers::rows_of::<R>(slot), warp);
+            *old = select(lanes, &new, old);
+        }
+    }
+
+    /// Like `blend`, for an affine source.
+    pub fn blend_affine<R: Raw>(&mut self, slot: u32, affine: Affine, mask: Mask) {
+        let shape = &self.shapes[slot as usize];
+        if !shape.is_affine || shape.affine != affine {
+            let scratch = 2 * SCRATCH_INPUTS;
+            self.set_affine(scratch, affine);
+            let source = self.rows::<R>(Value { class: R::CLASS, slot: scratch, bits: 0 }, SCRATCH_INPUTS);
+            self.blend::<R>(slot, source, mask);
+        }
+    }
+
+    /// Copies a wide value from another frame. Without `keep`, the slot's other lanes may be lost.
+    pub fn receive(&mut self, slot: u32, from: &Registers, value: Value, mask: Mask, keep: bool) {
+        match (from.affine(value), keep) {
+            (Some(affine), false) => self.set_affine(slot, affine),
+            (Some(affine), true) => self.blend_affine::<u64>(slot, affine, mask),
+            (None, _) => {
+                let target = Registers::rows_of::<u64>(if keep { 0 } else { slot });
+                for (warp, _) in warps(mask) {
+                    *self.row_mut::<u64>(target, warp) = *from.row(Registers::rows_of::<u64>(value.slot), warp);
+                }
+                if keep { self.blend::<u64>(slot, target, mask) } else { self.set_lanes(slot) }
+            }
+        }
+    }
+}
+
+/// Each lane's own bit. Testing against this table vectorises where a shift by the lane does not.
+pub const LANE_BITS: Row<u32> = {
+    let (mut bits, mut lane) = ([0; 32], 0);
+    while lane < 32 {
+        bits[lane] = 1 << lane;
+        lane += 1;
+    }
+    bits
+};
+
+/// `chosen` in the lanes of `mask`, and `other` in the rest.
+#[inline(always)]
+pub fn select<R: Raw>(mask: u32, chosen: &Row<R>, other: &Row<R>) -> Row<R> {
+    let mut row = *other;
+    for lane in 0..32 {
+        let (a, b) = (chosen[lane], other[lane]);
+        row[lane] = std::hint::select_unpredictable(mask & LANE_BITS[lane] != 0, a, b);
+    }
+    row
+}

@@ -1,0 +1,190 @@
+//! Threads that wait for each other: at a block's barriers, and at warp operations that they reach apart.
+//!
+//! A lane that arrives is *waiting*. When its partners are there too, its answer is worked out and it is *done*:
+//! it runs the same operation again, and takes the answer.
+
+use super::{LANES, Mask, Row, WARPS, warp_lanes, warp_mask, warps};
+
+const GANGS: usize = 1024 / LANES;
+pub const BARRIERS: usize = 16;
+
+/// What one lane brings to a warp operation.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub members: u32,
+    pub numbers: [u32; 3],
+    pub predicate: bool,
+    pub answer: Answer,
+}
+
+/// Each lane's value and predicate, given the requests of a warp and the lanes that take part.
+pub type Answer = fn(&[Request], u32) -> (Row<u32>, u32);
+
+#[derive(Clone, Copy, Default)]
+struct Barrier {
+    arrived: [Mask; GANGS],
+    /// Those of them that wait here; the rest have gone on.
+    waiting: [Mask; GANGS],
+    /// The threads whose predicate held, for a reduction.
+    votes: [Mask; GANGS],
+    /// Zero for all threads.
+    expected: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Lanes {
+    live: Mask,
+    at_barrier: Mask,
+    at_warp_operation: Mask,
+    done: Mask,
+    /// Of each warp's last barrier: how many predicates held, and how many threads there were.
+    tally: [(u32, u32); WARPS],
+}
+
+#[derive(Default)]
+pub struct Rendezvous {
+    gangs: Vec<Lanes>,
+    barriers: Vec<(usize, Barrier)>,
+    /// By thread. Empty until some warp operation has to wait.
+    requests: Vec<Request>,
+    answers: Vec<(u32, bool)>,
+}
+
+impl Rendezvous {
+    pub fn start(&mut self, live: impl Iterator<Item = Mask>) {
+        self.gangs.clear();
+        self.gangs.extend(live.map(|live| Lanes { live, ..Lanes::default() }));
+        self.barriers.clear();
+    }
+
+    #[inline]
+    pub fn waiting(&self, gang: usize) -> Mask {
+        self.gangs[gang].at_barrier | self.gangs[gang].at_warp_operation
+    }
+
+    #[inline]
+    pub fn live(&self, gang: usize) -> Mask {
+        self.gangs[gang].live
+    }
+
+    #[inline]
+    pub fn done(&self, gang: usize) -> Mask {
+        self.gangs[gang].done
+    }
+
+    /// If all of `mask` is done, lets it go on.
+    pub fn take(&mut self, gang: usize, mask: Mask) -> bool {
+        let done = &mut self.gangs[gang].done;
+        if mask & !*done != 0 {
+            return false;
+        }
+        *done &= !mask;
+        true
+    }
+
+    pub fn tally(&self, gang: usize, warp: usize) -> (u32, u32) {
+        self.gangs[gang].tally[warp]
+    }
+
+    pub fn answer(&self, gang: usize, lane: usize) -> (u32, bool) {
+        self.answers[gang * LANES + lane]
+    }
+
+    /// Nobody waits for a thread that has exited.
+    pub fn exit(&mut self, gang: usize, mask: Mask) {
+        self.gangs[gang].live &= !mask;
+        (0..self.barriers.len()).rev().for_each(|index| self.try_barrier(index));
+        self.try_warp_operations(gang, false);
+    }
+
+    pub fn arrive(&mut self, gang: usize, mask: Mask, id: usize, expected: u32, votes: Mask, waits: bool) {
+        let index = self.barriers.iter().position(|(own, _)| *own == id).unwrap_or_else(|| {
+            self.barriers.push((id, Barrier::default()));
+            self.barriers.len() - 1
+        });
+        let barrier = &mut self.barriers[index].1;
+        barrier.arrived[gang] |= mask;
+        barrier.votes[gang] |= votes & mask;
+        barrier.expected = expected;
+        if waits {
+            barrier.waiting[gang] |= mask;
+            self.gangs[gang].at_barrier |= mask;
+        }
+        self.try_barrier(index);
+    }
+
+    /// Barriers count whole warps: one has arrived when all its live threads have.
+    fn try_barrier(&mut self, index: usize) {
+        let barrier = &self.barriers[index].1;
+        let all_there = self.gangs.iter().zip(barrier.arrived).all(|(gang, arrived)| gang.live & !arrived == 0);
+        if !all_there && barrier.expected == 0 {
+            return;
+        }
+        let (mut whole, mut threads) = ([0; GANGS], 0);
+        for (index, gang) in self.gangs.iter().enumerate() {
+            for (warp, arrived) in warps(barrier.arrived[index]) {
+                if warp_mask(gang.live, warp) & !arrived == 0 {
+                    whole[index] |= Mask::from(arrived) << (32 * warp);
+                    threads += 32;
+                }
+            }
+        }
+        if !all_there && threads < barrier.expected {
+            return;
+        }
+        let count = |of: &[Mask; GANGS]| of.iter().zip(whole).map(|(of, whole)| (of & whole).count_ones()).sum();
+        let tally = (count(&barrier.votes), count(&barrier.arrived));
+        let mut rest = *barrier;
+        for (index, gang) in self.gangs.iter_mut().enumerate() {
+            let released = whole[index] & barrier.waiting[index];
+            warps(released).for_each(|(warp, _)| gang.tally[warp] = tally);
+            gang.at_barrier &= !released;
+            gang.done |= released;
+            rest.arrived[index] &= !whole[index];
+            rest.waiting[index] &= !whole[index];
+            rest.votes[index] &= !whole[index];
+        }
+        self.barriers[index].1 = rest;
+        if rest.arrived == [0; GANGS] {
+            self.barriers.swap_remove(index);
+        }
+    }
+
+    pub fn request(&mut self, gang: usize, lane: usize, request: Request) {
+        self.requests.resize(GANGS * LANES, request);
+        self.answers.resize(GANGS * LANES, (0, false));
+        self.requests[gang * LANES + lane] = request;
+        self.gangs[gang].at_warp_operation |= 1 << lane;
+    }
+
+    /// Answers the lanes whose partners have all arrived or, with `anyway`, every waiting lane.
+    pub fn try_warp_operations(&mut self, index: usize, anyway: bool) {
+        let gang = &mut self.gangs[index];
+        for (warp, arrived) in warps(gang.at_warp_operation) {
+            let (first, live, mut pending) = (index * LANES + 32 * warp, warp_mask(gang.live, warp), arrived);
+            let requests = &self.requests[first..first + 32];
+            while let Some(lane) = warp_lanes(pending).next() {
+                // A partner that waits with another mask is busy with another operation.
+                let members = requests[lane].members & live;
+                let alike = warp_lanes(pending).filter(|&other| requests[other].members & live == members);
+                let there = alike.fold(0, |there, other| there | 1 << other);
+                pending &= !there;
+                if members & !there == 0 || anyway {
+                    let (values, predicates) = (requests[lane].answer)(requests, members & there);
+                    warp_lanes(there)
+                        .for_each(|lane| self.answers[first + lane] = (values[lane], predicates >> lane & 1 != 0));
+                    gang.at_warp_operation &= !(Mask::from(there) << (32 * warp));
+                    gang.done |= Mask::from(there) << (32 * warp);
+                }
+            }
+        }
+    }
+
+    /// When nothing else can run, lanes that wait for a partner that will never come go on without it, as they
+    /// mostly do on hardware. Says whether there were any.
+    pub fn give_up_on_absent_lanes(&mut self) -> bool {
+        let any = self.gangs.iter().any(|gang| gang.at_warp_operation != 0);
+        (0..self.gangs.len()).for_each(|gang| self.try_warp_operations(gang, true));
+        any
+    }
+}
