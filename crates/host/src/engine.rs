@@ -6,6 +6,7 @@ use crate::{Fault, LaunchId};
 
 /// A driver's handle: a context, module, function or stream. Only the driver looks inside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
 pub struct Handle(pub usize);
 
 /// A `CUresult` other than success.

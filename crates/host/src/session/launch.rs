@@ -57,8 +57,12 @@ impl Session {
         self.tell_engine(|engine| engine.replaying());
     }
 
-    /// The module or library `owner` is about to be unloaded. `modules` are those of its instances that have PTX.
-    pub fn unloading(&mut self, owner: Handle, modules: &[LoadedModule]) {
+    pub fn module_unloading(&mut self, module: &LoadedModule) {
+        self.tell_engine(|engine| engine.module_unloaded(module));
+    }
+
+    /// The module or library `owner` is about to be unloaded.
+    pub fn forget_variables(&mut self, owner: Handle) {
         let is_owned =
             |kind: &AllocationKind| matches!(kind, AllocationKind::Variable { owner: own, .. } if *own == owner);
         let held = self.memory.held().map(|record| &record.allocation);
@@ -66,7 +70,6 @@ impl Session {
         for start in variables {
             self.forget(start);
         }
-        self.tell_engine(|engine| modules.iter().for_each(|module| engine.module_unloaded(module)));
     }
 
     /// Reports the faults that the engine has found since it was last asked.

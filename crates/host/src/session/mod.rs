@@ -114,6 +114,13 @@ impl Session {
         self.report(wording::failed_call(failure, caller));
     }
 
+    /// Reports a kernel's death that neither a fault nor one of the program's calls has made known.
+    pub fn kernel_died(&mut self, failure: &Failure) {
+        if !std::mem::replace(&mut self.poisoned, true) {
+            self.report(wording::unheard_failure(failure));
+        }
+    }
+
     /// The driver is shutting down under the engine, which must not be called again, not even to drop it.
     pub fn driver_gone(&mut self) {
         std::mem::forget(self.engine.take());

@@ -26,6 +26,12 @@ pub(crate) fn failed_call(failure: &Failure, caller: &dyn Caller) -> Finding {
     finding
 }
 
+pub(crate) fn unheard_failure(failure: &Failure) -> Finding {
+    let message = format!("a kernel failed: {} ({})", failure.description, failure.name);
+    let help = "the program never waited for it; check the result of `cudaDeviceSynchronize()` after each launch";
+    Finding { help: Some(help.to_owned()), ..Finding::error(Kind::ApiError, message, Vec::new()) }
+}
+
 /// `record` is the allocation that the span's pointer came from, if any.
 pub(crate) fn bad_transfer(span: &Span, record: Option<&Record>, caller: &dyn Caller) -> Finding {
     let action = format!("`{}` {} {}", caller.name(), span.kind.verb(), bytes(span.size));

@@ -6,7 +6,7 @@ mod kernel;
 mod object;
 mod threads;
 
-pub(crate) use call::{RELEASED_BY_RESET, bad_transfer, failed_call, invalid_free, leak};
+pub(crate) use call::{RELEASED_BY_RESET, bad_transfer, failed_call, invalid_free, leak, unheard_failure};
 pub(crate) use kernel::fault;
 use ptx::SourceFrame;
 use report::Frame;

@@ -1,0 +1,21 @@
+//! The C surface: which entries exist, how a call reaches its body, and the pointers and structs that it brings.
+//!
+//! Nearly every parameter of both APIs is an integer or a pointer, and so travels as one machine word. A body is an
+//! ordinary function whose parameters are decoded from those words; it may leave out trailing ones that it ignores.
+
+mod entry;
+mod exports;
+mod launch;
+mod pointer;
+mod route;
+mod signatures;
+mod table;
+mod transfer;
+
+pub(crate) use entry::entries;
+pub use entry::{Argument, Body, Call, Entry, Role, Words, run};
+pub use launch::{Dim3, LaunchAttribute, LaunchConfig, LaunchRequest};
+pub use pointer::{In, Out, Text, fetch, is_readable};
+pub use route::{Address, Layer, backend_by_name, export_address};
+pub use table::{Id, Variant, id};
+pub use transfer::{Copy3d, CopyEnd, CopyRequest, FillRequest, MemoryType, Side};

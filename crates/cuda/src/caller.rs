@@ -1,0 +1,169 @@
+//! The call that the program made, as opposed to those that the layers below make on its behalf.
+//!
+//! Only that outermost call reports a failure, so it is reported once and under the name that the program used.
+//! Inner layers leave what they know about it here.
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+
+use host::{DriverError, Failure, Progress, Stack};
+
+use crate::abi::{Id, Layer, Out, Text, id};
+use crate::error::{self, Result};
+use crate::{process, stack};
+
+/// What is known about the failure of the call in progress.
+#[derive(Default)]
+struct Diagnosis {
+    /// A finding has already said what is wrong.
+    reported: bool,
+    reason: Option<String>,
+    kernel: Option<String>,
+}
+
+// CUDA is called from static destructors, after those of thread-locals have run, so this crate's have none.
+thread_local! {
+    static OUTERMOST: Cell<Option<Id>> = const { Cell::new(None) };
+    static DIAGNOSIS: Cell<Option<ManuallyDrop<Box<Diagnosis>>>> = const { Cell::new(None) };
+}
+
+/// The program, in the middle of its call.
+pub struct Program;
+
+impl host::Caller for Program {
+    fn name(&self) -> &str {
+        OUTERMOST.get().map_or("", Id::name)
+    }
+
+    fn stack(&self) -> Stack {
+        stack::capture()
+    }
+}
+
+/// The name of the program's call, or `inner`'s if there is none.
+pub fn name_or(inner: Id) -> &'static str {
+    OUTERMOST.get().unwrap_or(inner).name()
+}
+
+/// Runs the body of entry `id`.
+pub fn within(id: Id, body: impl FnOnce() -> Result) -> Result {
+    if OUTERMOST.get().is_some() {
+        return body();
+    }
+    OUTERMOST.set(Some(id));
+    let result = body();
+    let diagnosis = take_diagnosis();
+    if let Err(error) = result {
+        report(id, error, *diagnosis.unwrap_or_default());
+    }
+    OUTERMOST.set(None);
+    result
+}
+
+/// Does work of our own, whose failures are not the program's.
+pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    let outer = OUTERMOST.replace(OUTERMOST.get().or(Some(id::cuCtxSynchronize)));
+    let before = DIAGNOSIS.take();
+    let result = work();
+    take_diagnosis();
+    DIAGNOSIS.set(before);
+    OUTERMOST.set(outer);
+    result
+}
+
+/// Returns `error`, for a failure that a finding has already explained.
+pub fn reported(error: DriverError) -> DriverError {
+    diagnose(|diagnosis| diagnosis.reported = true);
+    error
+}
+
+/// Returns `error`, and notes which rule the call broke.
+pub fn because(error: DriverError, reason: impl Into<String>) -> DriverError {
+    diagnose(|diagnosis| diagnosis.reason = Some(reason.into()));
+    error
+}
+
+/// Notes that the failing call is a launch of this kernel.
+pub fn launching(kernel: &str) {
+    diagnose(|diagnosis| diagnosis.kernel = Some(kernel.to_owned()));
+}
+
+fn take_diagnosis() -> Option<Box<Diagnosis>> {
+    DIAGNOSIS.take().map(ManuallyDrop::into_inner)
+}
+
+fn diagnose(add: impl FnOnce(&mut Diagnosis)) {
+    let mut diagnosis = take_diagnosis().unwrap_or_default();
+    add(&mut diagnosis);
+    DIAGNOSIS.set(Some(ManuallyDrop::new(diagnosis)));
+}
+
+fn report(id: Id, error: DriverError, diagnosis: Diagnosis) {
+    if diagnosis.reported || is_routine(id, error) || !process::is_reporting() {
+        return;
+    }
+    let (name, description) = describe(id, error);
+    let failure = Failure { error, name, description, reason: diagnosis.reason, kernel: diagnosis.kernel };
+    let mut session = process::session();
+    if error.is_sticky() {
+        // The engine may know what killed the kernel.
+        session.collect(Progress::Waited, &Program);
+    }
+    session.call_failed(&failure, &Program);
+}
+
+/// Whether the failure is just the answer to a question.
+fn is_routine(id: Id, error: DriverError) -> bool {
+    let is_query = matches!(
+        id,
+        id::cuInit
+            | id::cuGetProcAddress
+            | id::cuGetProcAddress_v2
+            | id::cuGetErrorName
+            | id::cuGetErrorString
+            | id::cuCtxGetDevice
+            | id::cuCtxGetDevice_v2
+            | id::cuCtxGetApiVersion
+            | id::cuDeviceGetAttribute
+            | id::cuDevicePrimaryCtxRelease
+            | id::cuDevicePrimaryCtxRelease_v2
+            | id::cuFuncGetAttribute
+            | id::cuKernelGetAttribute
+            | id::cuFuncGetParamInfo
+            | id::cuKernelGetParamInfo
+            | id::cuPointerGetAttribute
+            | id::cuPointerGetAttributes
+            | id::cuMemGetAddressRange_v2
+            | id::cuMemHostGetFlags
+            | id::cuMemHostGetDevicePointer_v2
+            | id::cudaHostGetFlags
+            | id::cudaPointerGetAttributes
+    );
+    let is_probe = error == error::NOT_FOUND && !matches!(id, id::cuModuleGetFunction | id::cudaLibraryGetKernel);
+    is_query
+        || is_probe
+        || matches!(error, error::NOT_READY | error::DEINITIALIZED | error::PEER_ACCESS_ALREADY_ENABLED)
+}
+
+/// The error's name and description, in the words of the API that was called.
+fn describe(id: Id, error: DriverError) -> (String, String) {
+    let ask = |query: fn(Layer, u32, Out<Text>) -> Result| {
+        let mut text = Text::NULL;
+        query(Layer::Backend, error.0, Out::to(&mut text)).and_then(|()| text.string()).ok()
+    };
+    match error::names(error).filter(|_| id.is_runtime()) {
+        Some(names) => (names.runtime.to_string_lossy().into(), names.description.to_string_lossy().into()),
+        None => (
+            ask(Layer::cuGetErrorName).unwrap_or_else(|| format!("error {}", error.0)),
+            ask(Layer::cuGetErrorString).unwrap_or_else(|| "unknown error".to_owned()),
+        ),
+    }
+}
+
+/// Reports that a kernel has died, although no call of the program's has failed yet.
+pub fn unheard(error: DriverError) {
+    let (name, description) = describe(id::cuCtxSynchronize, error);
+    let mut session = process::session();
+    session.collect(Progress::Waited, &Program);
+    session.kernel_died(&Failure { error, name, description, reason: None, kernel: None });
+}

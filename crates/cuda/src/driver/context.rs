@@ -1,0 +1,228 @@
+//! Contexts. They share the device's one address space, heap and limits, and each owns what was made in it.
+
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+
+use host::{DriverError, Handle};
+use parking_lot::MutexGuard;
+use smallvec::SmallVec;
+
+use super::{DEVICE, State, device, state};
+use crate::abi::{Entry, Out, entries};
+use crate::caller;
+use crate::error::{CONTEXT_IS_DESTROYED, INVALID_CONTEXT, INVALID_VALUE, NOT_INITIALIZED, Result, UNSUPPORTED_LIMIT};
+
+pub const ENTRIES: &[Entry] = entries![Driver:
+    cuCtxCreate_v2 => create,
+    cuCtxCreate_v3 => |context, _affinity: usize, _count: u32, flags, device| create(context, flags, device),
+    cuCtxCreate_v4 => |context, _parameters: usize, flags, device| create(context, flags, device),
+    cuCtxDestroy_v2 => destroy,
+    cuCtxGetCurrent => |context: Out<Handle>| device::check(0).and_then(|()| context.set(top())),
+    cuCtxSetCurrent => set_current,
+    cuCtxPushCurrent_v2 => push,
+    cuCtxPopCurrent_v2 => pop,
+    cuCtxGetDevice | cuCtxGetDevice_v2 => |device: Out<i32>| state().current().and_then(|_| device.set(0)),
+    cuCtxGetApiVersion => |_context: Handle, version: Out<u32>| version.set(API_VERSION),
+    cuCtxGetId => |context, id: Out<Handle>| id.set(or_current(context)?),
+    cuCtxGetFlags => |flags: Out<u32>| flags.set(enter()?.context().flags),
+    cuCtxSetFlags => |flags| enter().map(|mut entered| entered.context().flags = flags),
+    cuCtxGetCacheConfig => |config: Out<u32>| config.set(enter()?.context().cache_config),
+    cuCtxSetCacheConfig => |config| enter().map(|mut entered| entered.context().cache_config = config),
+    cuCtxGetSharedMemConfig => |config: Out<u32>| config.set(FOUR_BYTE_BANKS),
+    cuCtxSynchronize | cuCtxSetSharedMemConfig | cuCtxResetPersistingL2Cache => || enter().map(drop),
+    cuCtxSynchronize_v2 => |context| or_current(context).and_then(|context| state().usable(context)),
+    cuCtxGetLimit => limit,
+    cuCtxSetLimit => set_limit,
+    cuDevicePrimaryCtxRetain => retain_primary,
+    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2 => release_primary,
+    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2 => reset_primary,
+    cuDevicePrimaryCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2 => set_primary_flags,
+    cuDevicePrimaryCtxGetState => primary_state,
+];
+
+pub(super) const PRIMARY: Handle = Handle(0x100);
+const API_VERSION: u32 = 3020;
+const FOUR_BYTE_BANKS: u32 = 1;
+
+/// `CUlimit`. The device enforces the stack and the heap; the others are only remembered.
+const STACK_LIMIT: usize = 0;
+const HEAP_LIMIT: usize = 2;
+const SYNC_DEPTH_LIMIT: usize = 3;
+const DEFAULT_LIMITS: [u64; 7] = [0, 8_650_752, 0, 0, 2048, 64, 9_830_400];
+const MAX_STACK: u64 = 512 << 10;
+
+pub(super) struct Context {
+    flags: u32,
+    cache_config: u32,
+    limits: [u64; 7],
+    /// How one of its kernels died.
+    pub failure: Option<DriverError>,
+}
+
+impl Context {
+    fn new(flags: u32) -> Self {
+        Self { flags, cache_config: 0, limits: DEFAULT_LIMITS, failure: None }
+    }
+}
+
+thread_local! {
+    static STACK: RefCell<ManuallyDrop<SmallVec<[Handle; 4]>>> = RefCell::default();
+}
+
+fn top() -> Handle {
+    STACK.with_borrow(|stack| stack.last().copied().unwrap_or_default())
+}
+
+/// The driver's state, locked on behalf of a thread whose context is in working order.
+pub(super) struct Entered {
+    pub state: MutexGuard<'static, State>,
+    pub handle: Handle,
+}
+
+pub(super) fn enter() -> Result<Entered> {
+    let state = state();
+    let handle = state.current()?;
+    state.usable(handle)?;
+    Ok(Entered { state, handle })
+}
+
+impl Entered {
+    fn context(&mut self) -> &mut Context {
+        self.state.contexts.get_mut(&self.handle).expect("the state has been locked since the context was found")
+    }
+}
+
+impl State {
+    pub(super) fn current(&self) -> Result<Handle> {
+        match top() {
+            _ if !self.initialized => Err(caller::because(NOT_INITIALIZED, "`cuInit` has not been called")),
+            Handle(0) => Err(caller::because(INVALID_CONTEXT, "this thread has no current context")),
+            context if self.contexts.contains_key(&context) => Ok(context),
+            _ => Err(CONTEXT_IS_DESTROYED),
+        }
+    }
+
+    pub(super) fn usable(&self, context: Handle) -> Result {
+        self.contexts.get(&context).ok_or(INVALID_CONTEXT)?.failure.map_or(Ok(()), Err)
+    }
+
+    /// Destroys a context and everything in it.
+    fn close(&mut self, context: Handle) {
+        self.free_all(context);
+        self.unload_modules(|module| module.context == context);
+        self.streams.retain(|_, stream| stream.context != context);
+        self.events.retain(|_, event| event.context != context);
+        if self.contexts.remove(&context).is_some() && self.contexts.is_empty() {
+            DEVICE.reset();
+        }
+    }
+}
+
+fn or_current(context: Handle) -> Result<Handle> {
+    if context == Handle(0) { state().current() } else { Ok(context) }
+}
+
+fn create(out: Out<Handle>, flags: u32, device: i32) -> Result {
+    device::check(device)?;
+    let context = state().new_handle();
+    out.set(context)?;
+    state().contexts.insert(context, Context::new(flags));
+    push(context)
+}
+
+fn destroy(context: Handle) -> Result {
+    let mut state = state();
+    if context == PRIMARY || !state.contexts.contains_key(&context) {
+        return Err(INVALID_CONTEXT);
+    }
+    state.close(context);
+    if top() == context { pop(Out::NULL) } else { Ok(()) }
+}
+
+fn push(context: Handle) -> Result {
+    if context != PRIMARY && !state().contexts.contains_key(&context) {
+        return Err(INVALID_CONTEXT);
+    }
+    STACK.with_borrow_mut(|stack| stack.push(context));
+    Ok(())
+}
+
+fn pop(popped: Out<Handle>) -> Result {
+    popped.offer(STACK.with_borrow_mut(|stack| stack.pop()).ok_or(INVALID_CONTEXT)?);
+    Ok(())
+}
+
+fn set_current(context: Handle) -> Result {
+    STACK.with_borrow_mut(|stack| stack.pop());
+    if context == Handle(0) { Ok(()) } else { push(context) }
+}
+
+fn limit(value: Out<u64>, which: u32) -> Result {
+    let mut entered = enter()?;
+    value.set(match which as usize {
+        STACK_LIMIT => DEVICE.limit(cpu::Limit::Stack),
+        HEAP_LIMIT => DEVICE.limit(cpu::Limit::Heap),
+        SYNC_DEPTH_LIMIT => return Err(UNSUPPORTED_LIMIT),
+        other => *entered.context().limits.get(other).ok_or(INVALID_VALUE)?,
+    })
+}
+
+fn set_limit(which: u32, value: u64) -> Result {
+    let mut entered = enter()?;
+    match which as usize {
+        STACK_LIMIT if value > MAX_STACK => {
+            return Err(caller::because(INVALID_VALUE, format!("a thread's stack holds at most {MAX_STACK} bytes")));
+        }
+        STACK_LIMIT => DEVICE.set_limit(cpu::Limit::Stack, value),
+        HEAP_LIMIT => DEVICE.set_limit(cpu::Limit::Heap, value),
+        SYNC_DEPTH_LIMIT => return Err(UNSUPPORTED_LIMIT),
+        other => *entered.context().limits.get_mut(other).ok_or(INVALID_VALUE)? = value,
+    }
+    Ok(())
+}
+
+fn retain_primary(context: Out<Handle>, device: i32) -> Result {
+    device::check(device)?;
+    context.set(PRIMARY)?;
+    let mut state = state();
+    let fresh = Context::new(state.primary_flags);
+    state.contexts.entry(PRIMARY).or_insert(fresh);
+    state.primary_references += 1;
+    Ok(())
+}
+
+fn release_primary(device: i32) -> Result {
+    device::check(device)?;
+    let mut state = state();
+    state.primary_references = state.primary_references.checked_sub(1).ok_or(INVALID_CONTEXT)?;
+    if state.primary_references == 0 {
+        state.close(PRIMARY);
+    }
+    Ok(())
+}
+
+/// Those who hold the primary context go on with a fresh one.
+fn reset_primary(device: i32) -> Result {
+    device::check(device)?;
+    let mut state = state();
+    state.close(PRIMARY);
+    state.primary_flags = 0;
+    if state.primary_references > 0 {
+        state.contexts.insert(PRIMARY, Context::new(0));
+    }
+    Ok(())
+}
+
+fn set_primary_flags(device: i32, flags: u32) -> Result {
+    device::check(device)?;
+    let mut state = state();
+    state.primary_flags = flags;
+    state.contexts.entry(PRIMARY).and_modify(|context| context.flags = flags);
+    Ok(())
+}
+
+fn primary_state(device: i32, flags: Out<u32>, active: Out<i32>) -> Result {
+    device::check(device)?;
+    let state = state();
+    flags.set(state.primary_flags).and(active.set(state.contexts.contains_key(&PRIMARY).into()))
+}

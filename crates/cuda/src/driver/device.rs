@@ -1,0 +1,85 @@
+//! The driver itself, and its one device.
+
+use std::ffi::CStr;
+
+use host::DriverError;
+
+use super::{VERSION, arch, attributes, memory, state};
+use crate::abi::{Entry, Out, Text, entries};
+use crate::error::{self, INVALID_DEVICE, INVALID_VALUE, NOT_INITIALIZED, Result};
+use crate::{caller, process, stack};
+
+pub const ENTRIES: &[Entry] = entries![Driver:
+    cuInit => init,
+    cuDriverGetVersion => |version: Out<u32>| version.set(VERSION),
+    cuGetExportTable => private_interface,
+    cuGetErrorName => |error, name| describe(error, name, |names| names.driver),
+    cuGetErrorString => |error, text| describe(error, text, |names| names.driver.and(Some(names.description))),
+    cuDeviceGetCount => |count: Out<i32>| check(0).and_then(|()| count.set(1)),
+    cuDeviceGet => |device: Out<i32>, ordinal| check(ordinal).and_then(|()| device.set(0)),
+    cuDeviceGetName => |name, capacity, device| text(name, capacity, device, NAME),
+    cuDeviceGetPCIBusId => |id, capacity, device| text(id, capacity, device, BUS_ID),
+    cuDeviceGetByPCIBusId => |device: Out<i32>| check(0).and_then(|()| device.set(0)),
+    cuDeviceGetUuid | cuDeviceGetUuid_v2 => |uuid: Out<[u8; 16]>, device| check(device).and_then(|()| uuid.set(UUID)),
+    cuDeviceTotalMem_v2 => |bytes: Out<u64>, device| check(device).and_then(|()| bytes.set(memory::total())),
+    cuDeviceGetAttribute => attribute,
+    cuDeviceComputeCapability => compute_capability,
+    cuDeviceCanAccessPeer => |can: Out<i32>, device, peer| check(device).and(check(peer)).and_then(|()| can.set(0)),
+    cuProfilerStart | cuProfilerStop => || check(0),
+];
+
+const NAME: &str = "warpgrind virtual GPU";
+const BUS_ID: &str = "0000:00:00.0";
+const UUID: [u8; 16] = *b"warpgrind-gpu-00";
+
+/// Fails unless the driver has been started and `device` is the one that there is.
+pub(super) fn check(device: i32) -> Result {
+    if !state().initialized {
+        Err(caller::because(NOT_INITIALIZED, "`cuInit` has not been called"))
+    } else if device != 0 {
+        Err(caller::because(INVALID_DEVICE, format!("there is one device, and no device {device}")))
+    } else {
+        Ok(())
+    }
+}
+
+fn init(flags: u32) -> Result {
+    if flags != 0 {
+        return Err(INVALID_VALUE);
+    }
+    state().initialized = true;
+    Ok(())
+}
+
+/// Only NVIDIA's own libraries ask for these tables, and a runtime does so only if it could not be redirected.
+fn private_interface() -> Result {
+    let stack = stack::capture();
+    let binary = stack.first().and_then(|frame| frame.binary.as_deref()).unwrap_or("the program");
+    process::fatal(
+        format!(
+            "{binary} needs NVIDIA's own driver: it holds a statically linked CUDA runtime whose symbols have been \
+             stripped, or is one of NVIDIA's closed libraries"
+        ),
+        "if you build it, do not strip it, or link it with `-cudart shared`; otherwise use `--engine gpu` with a GPU",
+    )
+}
+
+fn describe(error: DriverError, out: Out<Text>, pick: fn(&error::Names) -> Option<&'static CStr>) -> Result {
+    let text = error::names(error).and_then(pick);
+    out.set(text.map_or(Text::NULL, Text::of))?;
+    text.map(drop).ok_or(INVALID_VALUE)
+}
+
+fn text(buffer: Out<u8>, capacity: i32, device: i32, text: &str) -> Result {
+    check(device)?;
+    buffer.set_text(capacity.try_into().or(Err(INVALID_VALUE))?, text)
+}
+
+fn attribute(value: Out<u32>, attribute: u32, device: i32) -> Result {
+    check(device)?;
+    value.set(attributes::value(attribute, arch()).ok_or(INVALID_VALUE)?)
+}
+
+fn compute_capability(major: Out<u32>, minor: Out<u32>, device: i32) -> Result {
+    attribute(major, attributes::ARCH_MAJOR, device).and(attribute(minor, attributes::ARCH_MINOR, device))
+}

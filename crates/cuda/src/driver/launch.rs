@@ -1,0 +1,82 @@
+//! Runs a kernel to its end.
+
+use host::Geometry;
+
+use super::attributes::MULTIPROCESSORS;
+use super::context::enter;
+use super::function::Function;
+use super::module::cannot_run;
+use super::{DEVICE, checks, engine, state};
+use crate::abi::{Entry, LaunchRequest, entries};
+use crate::caller::{self, Program};
+use crate::error::{COOPERATIVE_TOO_LARGE, INVALID_VALUE, Result};
+use crate::launch_rules::{self, volume};
+use crate::process;
+
+pub const ENTRIES: &[Entry] = entries![Driver: cuLaunchKernel | cuLaunchKernelEx | cuLaunchCooperativeKernel => launch];
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+    static stderr: *mut libc::FILE;
+}
+
+/// As on hardware, the launch of a kernel that dies succeeds, and the calls after it fail.
+fn launch(request: LaunchRequest) -> Result {
+    let (context, function) = {
+        let mut entered = enter()?;
+        entered.stream(request.config.stream)?;
+        (entered.handle, entered.function(request.function)?)
+    };
+    let geometry = request.config.geometry();
+    validate(&function, &geometry)?;
+    if request.config.has_clusters() {
+        process::fatal("the program launches clusters of blocks, which are not implemented", process::USE_A_GPU);
+    }
+    let arguments = request.arguments(&function.parameters)?;
+
+    let give_up = |error| cannot_run(&function.name.to_string_lossy(), &error);
+    let outcome =
+        DEVICE.launch(&function.program, function.id, geometry, &arguments).unwrap_or_else(|error| give_up(error));
+    // SAFETY: these are the C library's own streams, which the program's `printf` shares.
+    unsafe {
+        print(stdout, &outcome.output);
+        print(stderr, &outcome.errors);
+    }
+    if checks() {
+        engine::hand_over(outcome.faults);
+    }
+    if let Some(error) = outcome.error {
+        if checks() {
+            process::session().collect(host::Progress::Idle, &Program);
+        }
+        give_up(error);
+    }
+    if outcome.failure.is_some() {
+        state().contexts.entry(context).and_modify(|context| context.failure = outcome.failure);
+    }
+    Ok(())
+}
+
+fn validate(function: &Function, geometry: &Geometry) -> Result {
+    if let Some(reason) = launch_rules::violation(geometry, &function.limits()) {
+        return Err(caller::because(INVALID_VALUE, reason));
+    }
+    if geometry.cooperative {
+        let room = MULTIPROCESSORS * function.occupancy(volume(geometry.block) as u32, geometry.dynamic_shared.into());
+        let blocks = volume(geometry.grid);
+        if blocks > room.into() {
+            let reason = format!("all {blocks} blocks must run at once, and the device holds {room}");
+            return Err(caller::because(COOPERATIVE_TOO_LARGE, reason));
+        }
+    }
+    Ok(())
+}
+
+/// # Safety
+/// `stream` is open.
+unsafe fn print(stream: *mut libc::FILE, bytes: &[u8]) {
+    if !bytes.is_empty() {
+        // SAFETY: the caller's promise, and the bytes are a slice's.
+        unsafe { libc::fwrite(bytes.as_ptr().cast(), 1, bytes.len(), stream) };
+    }
+}

@@ -1,0 +1,107 @@
+//! The virtual driver: the driver API over one [`cpu::Device`] that looks like an H100.
+//!
+//! Work is done within the call that asks for it, so streams and events have nothing to order. Handles are numbers
+//! that are never reused, so a stale one is always caught.
+
+mod attributes;
+mod context;
+mod device;
+mod engine;
+mod function;
+mod launch;
+mod memory;
+mod module;
+mod pointer;
+mod pool;
+mod stream;
+mod transfer;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use host::Handle;
+use parking_lot::{Mutex, MutexGuard};
+use report::wire;
+use rustc_hash::FxHashMap;
+
+pub use attributes::{ARCH_MAJOR, ARCH_MINOR};
+pub use engine::CpuEngine;
+pub use module::{cannot_use, source};
+
+use crate::abi::Entry;
+use crate::process;
+use crate::source::Source;
+
+pub const ENTRIES: &[&[Entry]] = &[
+    context::ENTRIES,
+    device::ENTRIES,
+    function::ENTRIES,
+    launch::ENTRIES,
+    memory::ENTRIES,
+    module::ENTRIES,
+    pointer::ENTRIES,
+    pool::ENTRIES,
+    stream::ENTRIES,
+    transfer::ENTRIES,
+];
+
+/// The CUDA version that `api.txt` describes, and that the virtual driver claims.
+pub const VERSION: u32 = 13000;
+const DEFAULT_ARCH: u32 = 90;
+
+static ARCH: OnceLock<u32> = OnceLock::new();
+
+static DEVICE: LazyLock<cpu::Device> =
+    LazyLock::new(|| cpu::Device::new(cpu::Options { checks: checks(), arch: arch() }));
+
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+
+/// Everything that has a handle or an address.
+#[derive(Default)]
+struct State {
+    handles: Cell<usize>,
+    initialized: bool,
+    contexts: FxHashMap<Handle, context::Context>,
+    primary_references: u32,
+    primary_flags: u32,
+    /// By start.
+    blocks: BTreeMap<u64, memory::Block>,
+    /// The bytes of device memory among them.
+    used: u64,
+    pools: FxHashMap<Handle, pool::Pool>,
+    current_pool: Option<Handle>,
+    streams: FxHashMap<Handle, stream::Stream>,
+    events: FxHashMap<Handle, stream::Event>,
+    libraries: FxHashMap<Handle, Arc<Source>>,
+    modules: FxHashMap<Handle, module::Module>,
+    kernels: FxHashMap<Handle, function::Kernel>,
+    functions: FxHashMap<Handle, Arc<function::Function>>,
+}
+
+impl State {
+    /// Starts above the handles that have a fixed meaning, and looks aligned to programs that tag pointers.
+    fn new_handle(&self) -> Handle {
+        self.handles.set(self.handles.get() + 1);
+        Handle(0x1000 + 16 * self.handles.get())
+    }
+}
+
+fn state() -> MutexGuard<'static, State> {
+    STATE.lock()
+}
+
+/// Under the GPU engine the device is only hardware, and the rewritten kernels do the checking.
+fn checks() -> bool {
+    process::is_checking() && process::settings().engine == wire::Engine::Cpu
+}
+
+/// The device's compute capability, such as 90.
+fn arch() -> u32 {
+    suit_arch(DEFAULT_ARCH)
+}
+
+/// Makes the device at least as new as `oldest`, unless the user has chosen or someone has already asked what it is.
+pub fn suit_arch(oldest: u32) -> u32 {
+    *ARCH.get_or_init(|| process::settings().arch.unwrap_or(oldest.max(DEFAULT_ARCH)))
+}

@@ -1,0 +1,86 @@
+//! Copies and memsets, row by row.
+
+use host::Span;
+
+use super::{DEVICE, stream};
+use crate::abi::{CopyRequest, Entry, FillRequest, MemoryType, Side, entries, is_readable};
+use crate::error::{INVALID_VALUE, Result};
+use crate::{caller, process};
+
+pub const ENTRIES: &[Entry] = entries![Driver:
+    cuMemcpy | cuMemcpyAsync | cuMemcpyPeer | cuMemcpyPeerAsync
+        | cuMemcpyHtoD_v2 | cuMemcpyHtoDAsync_v2 | cuMemcpyDtoH_v2 | cuMemcpyDtoHAsync_v2
+        | cuMemcpyDtoD_v2 | cuMemcpyDtoDAsync_v2 | cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2 | cuMemcpy2DAsync_v2
+        | cuMemcpy3D_v2 | cuMemcpy3DAsync_v2 | cuMemcpy3DPeer | cuMemcpy3DPeerAsync => copy,
+    cuMemsetD8_v2 | cuMemsetD16_v2 | cuMemsetD32_v2 | cuMemsetD8Async | cuMemsetD16Async | cuMemsetD32Async
+        | cuMemsetD2D8_v2 | cuMemsetD2D16_v2 | cuMemsetD2D32_v2
+        | cuMemsetD2D8Async | cuMemsetD2D16Async | cuMemsetD2D32Async => fill,
+];
+
+fn copy(request: CopyRequest) -> Result {
+    let CopyRequest { from, to, extent, .. } = request;
+    stream::check(request.stream.unwrap_or_default())?;
+    if [from.memory, to.memory].contains(&MemoryType::ARRAY) {
+        process::fatal("the program copies to or from a CUDA array, which is not implemented", process::USE_A_GPU);
+    }
+    if extent.contains(&0) {
+        return Ok(());
+    }
+    let [written, read] = request.spans();
+    let (target, source) = (locate(&to, &written, extent)?, locate(&from, &read, extent)?);
+    for row in rows(extent) {
+        // SAFETY: `locate` has found every row of both sides in memory that the program may use.
+        unsafe {
+            source.add(from.distance(row) as usize).copy_to(target.add(to.distance(row) as usize), extent[0] as usize)
+        };
+    }
+    Ok(())
+}
+
+fn fill(request: FillRequest) -> Result {
+    let FillRequest { to, value, element, extent, .. } = request;
+    stream::check(request.stream.unwrap_or_default())?;
+    if extent.contains(&0) {
+        return Ok(());
+    }
+    if !(to.pointer | to.pitch).is_multiple_of(element as u64) {
+        return Err(caller::because(
+            INVALID_VALUE,
+            format!("the address and the pitch must be multiples of {element}"),
+        ));
+    }
+    let target = locate(&to, &request.span(), extent)?;
+    for row in rows(extent) {
+        // SAFETY: `locate` has found every row within one live object.
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut(target.add(to.distance(row) as usize), extent[0] as usize) };
+        match element {
+            1 => bytes.fill(value[0]),
+            2 => bytes.as_chunks_mut().0.fill([value[0], value[1]]),
+            _ => bytes.as_chunks_mut().0.fill(value),
+        }
+    }
+    Ok(())
+}
+
+fn rows([_, height, depth]: [u64; 3]) -> impl Iterator<Item = [u64; 3]> {
+    (0..depth).flat_map(move |z| (0..height).map(move |y| [0, y, z]))
+}
+
+/// Where the host has the span's first byte.
+fn locate(side: &Side, span: &Span, [width, height, depth]: [u64; 3]) -> Result<*mut u8> {
+    let refuse = |reason| Err(caller::because(INVALID_VALUE, reason));
+    if (height > 1 && side.pitch < width) || (depth > 1 && side.slice_pitch < side.distance([width, height - 1, 0])) {
+        refuse("the rows or slices are wider than their pitch")
+    } else if let Some(pointer) = DEVICE.host_pointer(span.start(), span.size) {
+        Ok(pointer)
+    } else if DEVICE.extent(span.start()).is_some() {
+        refuse("the range goes past the end of its allocation")
+    } else if span.on_device {
+        refuse("a pointer that should be device memory is not; is the direction right?")
+    } else if is_readable(span.start()) && is_readable(span.end() - 1) {
+        Ok(span.start() as *mut u8)
+    } else {
+        refuse("the host's side of the copy is not the process's own memory")
+    }
+}

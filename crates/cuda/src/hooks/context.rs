@@ -1,0 +1,120 @@
+//! The beginning and end of contexts.
+
+use host::{Closing, Handle, Progress};
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{BACKEND, drain, exit, module, waited};
+use crate::abi::{Call, Entry, Out, entries, fetch};
+use crate::caller::{self, Program};
+use crate::error::Result;
+use crate::process::session;
+
+pub const ENTRIES: &[Entry] = entries![Driver:
+    cuInit => init,
+    cuCtxSynchronize_v2 => synchronize,
+    cuCtxCreate_v2 | cuCtxCreate_v3 | cuCtxCreate_v4 => create,
+    cuCtxDestroy | cuCtxDestroy_v2 => destroy,
+    cuDevicePrimaryCtxRetain => retain_primary,
+    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2 => release_primary,
+    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2 => reset_primary,
+];
+
+struct Primary {
+    context: Handle,
+    references: u32,
+}
+
+/// By device.
+static PRIMARIES: Mutex<FxHashMap<i32, Primary>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+static CREATED: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+
+fn init(call: Call) -> Result {
+    call.forward()?;
+    exit::driver_started();
+    Ok(())
+}
+
+fn synchronize(call: Call, context: Handle) -> Result {
+    let is_current = context == Handle(0) || context == BACKEND.context();
+    waited(call, if is_current { Progress::Idle } else { Progress::Waited })
+}
+
+fn create(call: Call, context: Out<Handle>) -> Result {
+    call.forward()?;
+    CREATED.lock().push(context.get()?);
+    Ok(())
+}
+
+fn destroy(call: Call, context: Handle) -> Result {
+    if CREATED.lock().extract_if(.., |created| *created == context).count() > 0 {
+        close(context, Closing::Reset);
+    }
+    call.forward()
+}
+
+fn retain_primary(call: Call, context: Out<Handle>, device: i32) -> Result {
+    call.forward()?;
+    let context = context.get()?;
+    let mut primaries = PRIMARIES.lock();
+    let references = primaries.get(&device).map_or(0, |primary| primary.references) + 1;
+    primaries.insert(device, Primary { context, references });
+    Ok(())
+}
+
+fn release_primary(call: Call, device: i32) -> Result {
+    let last = PRIMARIES.lock().get_mut(&device).filter(|primary| primary.references > 0).and_then(|primary| {
+        primary.references -= 1;
+        (primary.references == 0).then_some(primary.context)
+    });
+    if let Some(context) = last {
+        close(context, Closing::Released);
+    }
+    call.forward()
+}
+
+fn reset_primary(call: Call, device: i32) -> Result {
+    let context = PRIMARIES.lock().get(&device).map(|primary| primary.context);
+    if let Some(context) = context {
+        close(context, Closing::Reset);
+    }
+    call.forward()
+}
+
+fn close(context: Handle, closing: Closing) {
+    settle(context);
+    let tell_session = || {
+        session().context_closing(context, closing, &Program);
+        Ok(())
+    };
+    caller::quietly(|| _ = BACKEND.within(context, tell_session).or_else(|_| tell_session()));
+    module::context_closed(context);
+}
+
+/// Takes from a context all that the session will want, while it can still be had.
+fn settle(context: Handle) {
+    let survey = || match drain() {
+        Ok(_) => {
+            session().survey_heap(context);
+            Ok(())
+        }
+        // The program never waited for the kernel that died, so no call of its own has said so.
+        Err(error) if error.is_sticky() => {
+            caller::unheard(error);
+            Ok(())
+        }
+        Err(error) => Err(error),
+    };
+    caller::quietly(|| _ = BACKEND.within(context, survey));
+}
+
+pub(super) fn settle_all() {
+    let is_active = |device| {
+        let state = fetch(|active| BACKEND.cuDevicePrimaryCtxGetState(device, Out::to(&mut 0), active));
+        state.is_ok_and(|active| active != 0)
+    };
+    let mut contexts = CREATED.lock().clone();
+    contexts
+        .extend(PRIMARIES.lock().iter().filter(|(device, _)| is_active(**device)).map(|(_, primary)| primary.context));
+    contexts.into_iter().for_each(settle);
+}

@@ -1,0 +1,73 @@
+//! Launches: the engine says what to run in the kernel's place, and the backend runs it.
+
+use host::{DriverError, Launch, Prepared, Progress};
+
+use super::BACKEND;
+use super::module::{self, Kernel};
+use crate::abi::{Call, Entry, LaunchRequest, entries, fetch};
+use crate::caller::{self, Program};
+use crate::error::{INVALID_VALUE, Result};
+use crate::launch_rules::{self, KernelLimits, attribute};
+use crate::process::{self, session};
+
+pub const ENTRIES: &[Entry] = entries![Driver: cuLaunchKernel | cuLaunchKernelEx | cuLaunchCooperativeKernel => launch];
+
+fn launch(call: Call, request: LaunchRequest) -> Result {
+    // With no check asked for, the GPU runs the program as it is, and its PTX need not even be read.
+    let wants_ptx = process::is_checking() || process::real_driver().is_none();
+    let kernel = if wants_ptx { module::kernel(request.function) } else { None };
+    let prepared = match &kernel {
+        Some(kernel) => prepare(kernel, &request),
+        None if wants_ptx => Ok(Prepared::Unchecked("warpgrind did not see its module being loaded".to_owned())),
+        None => Ok(Prepared::Unchanged),
+    };
+    let launched = prepared.and_then(|prepared| {
+        match &prepared {
+            Prepared::Replaced { function, arguments } => request.launch_instead(*function, arguments)?,
+            Prepared::Unchanged | Prepared::Unchecked(_) => call.forward()?,
+        }
+        Ok(prepared)
+    });
+    match launched.map_err(|error| explain(error, kernel.as_deref(), &request))? {
+        Prepared::Unchecked(reason) => {
+            let name = module::kernel_name(request.function);
+            session().count_unchecked_launch(&name, &reason);
+        }
+        _ => {
+            let mut session = session();
+            session.count_launch();
+            session.collect(Progress::Running, &Program);
+        }
+    }
+    Ok(())
+}
+
+fn prepare(kernel: &Kernel, request: &LaunchRequest) -> Result<Prepared> {
+    let code = match &kernel.code {
+        Ok(code) => code,
+        Err(reason) => return Ok(Prepared::Unchecked(reason.clone())),
+    };
+    let missing = |_| caller::because(INVALID_VALUE, "the kernel has parameters, and the launch passes no arguments");
+    let launch = Launch {
+        id: 0,
+        module: &code.module,
+        kernel: code.id,
+        function: kernel.function,
+        geometry: request.config.geometry(),
+        stream: request.config.stream,
+        arguments: &request.arguments(&code.parameters).map_err(missing)?,
+    };
+    Ok(caller::quietly(|| session().prepare(launch, &kernel.name, &Program)))
+}
+
+/// Adds the kernel's name to a failed launch, and the rule that it broke.
+fn explain(error: DriverError, kernel: Option<&Kernel>, request: &LaunchRequest) -> DriverError {
+    let Some(kernel) = kernel.filter(|_| !error.is_sticky()) else { return error };
+    caller::launching(&kernel.name);
+    let limit = |which| {
+        fetch(|value| BACKEND.cuFuncGetAttribute(value, which, kernel.function)).map_or(u32::MAX, |value| value as u32)
+    };
+    let (threads, dynamic_shared) = (limit(attribute::MAX_THREADS), limit(attribute::MAX_DYNAMIC_SHARED));
+    let limits = KernelLimits { threads, dynamic_shared, required_block: None };
+    launch_rules::violation(&request.config.geometry(), &limits).map_or(error, |reason| caller::because(error, reason))
+}

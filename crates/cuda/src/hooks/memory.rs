@@ -1,0 +1,180 @@
+//! Allocations. Each is padded at its end, so that its pointer stays the driver's own, and freed through quarantine.
+
+use host::{Allocation, AllocationKind, Deallocator, FreeVerdict, Handle, Progress};
+
+use super::{BACKEND, drain};
+use crate::abi::{Call, Entry, In, Out, entries, fetch};
+use crate::caller::{self, Program};
+use crate::error::{INVALID_VALUE, OUT_OF_MEMORY, Result};
+use crate::process::{self, session};
+
+pub const ENTRIES: &[Entry] = entries![Driver:
+    cuMemAlloc_v2 => |call, address, size| allocate(call, address, size, AllocationKind::Device),
+    cuMemAllocManaged => |call, address, size| allocate(call, address, size, AllocationKind::Managed),
+    cuMemAllocHost_v2 | cuMemHostAlloc => |call, address, size| allocate(call, address, size, AllocationKind::Pinned),
+    cuMemAllocPitch_v2 => allocate_pitched,
+    cuMemAllocAsync => allocate_in_stream,
+    cuMemAllocFromPoolAsync => |call, address, size, _pool: Handle, stream| allocate_in_stream(call, address, size, stream),
+    cuMemFree_v2 => |call, address| free(call, address, Deallocator::Device),
+    cuMemFreeHost => |call, address| free(call, address, Deallocator::Host),
+    cuMemFreeAsync => free_in_stream,
+    cuMemGetInfo_v2 => memory_info,
+    cuMemGetAddressRange_v2 => address_range,
+    cuPointerGetAttribute => pointer_attribute,
+    cuPointerGetAttributes => pointer_attributes,
+];
+
+/// `CU_POINTER_ATTRIBUTE_RANGE_SIZE`.
+const RANGE_SIZE: u32 = 12;
+/// Rows are at least this far apart.
+const PITCH_ALIGNMENT: u64 = 512;
+
+/// For the calls whose second parameter is the size.
+fn allocate(call: Call, address: Out<u64>, size: u64, kind: AllocationKind) -> Result {
+    let wanted = session().padding(size);
+    let padding = with_room(wanted, |padding| call.with(1, size.saturating_add(padding)).forward())?;
+    record(address.get()?, size, padding, kind);
+    Ok(())
+}
+
+fn allocate_pitched(call: Call, address: Out<u64>, pitch: Out<u64>, width: u64, height: u64) -> Result {
+    let row = width.max(1).checked_next_multiple_of(PITCH_ALIGNMENT).unwrap_or(width);
+    let wanted = session().padding(row.saturating_mul(height)).div_ceil(row);
+    let rows = with_room(wanted, |rows| call.with(3, height.saturating_add(rows)).forward())?;
+    record(address.get()?, pitch.get()? * height, pitch.get()? * rows, AllocationKind::Device);
+    Ok(())
+}
+
+fn allocate_in_stream(call: Call, address: Out<u64>, size: u64, stream: Handle) -> Result {
+    if !is_captured(call.stream(stream))? {
+        return allocate(call, address, size, AllocationKind::Device);
+    }
+    // The graph owns the memory, which comes and goes with each of its launches.
+    call.forward()?;
+    super::mapping::mapped(address.get()?, size)
+}
+
+/// Makes an allocation that is `extra` larger, or as asked if memory is short. Returns how much larger it is.
+fn with_room(extra: u64, attempt: impl Fn(u64) -> Result) -> Result<u64> {
+    match attempt(extra) {
+        Err(OUT_OF_MEMORY) => {
+            evict(true);
+            match attempt(extra) {
+                Err(OUT_OF_MEMORY) => attempt(0).map(|()| 0),
+                result => result.map(|()| extra),
+            }
+        }
+        result => result.map(|()| extra),
+    }
+}
+
+fn record(start: u64, size: u64, padding: u64, kind: AllocationKind) {
+    let context = BACKEND.context();
+    session().allocated(Allocation { start, size, padding, kind, context }, &Program);
+}
+
+fn free(call: Call, address: u64, deallocator: Deallocator) -> Result {
+    let Some(allocation) = check_free(call, address, deallocator)? else { return Ok(()) };
+    // The driver's own free would have waited for the device, and programs rely on that.
+    let drained = BACKEND.within(allocation.context, drain);
+    session().freed(address, drained.unwrap_or(Progress::Running), &Program);
+    evict(false);
+    drained.map(drop)
+}
+
+fn free_in_stream(call: Call, address: u64, stream: Handle) -> Result {
+    if is_captured(call.stream(stream))? {
+        return call.forward();
+    }
+    if check_free(call, address, Deallocator::Device)?.is_some() {
+        session().freed(address, Progress::Running, &Program);
+        evict(false);
+    }
+    Ok(())
+}
+
+/// The allocation to free, or `None` if it is not one of ours and the driver has freed it.
+fn check_free(call: Call, address: u64, deallocator: Deallocator) -> Result<Option<Allocation>> {
+    let verdict = session().check_free(address, deallocator, &Program);
+    match verdict {
+        FreeVerdict::Valid(allocation) => Ok(Some(allocation)),
+        FreeVerdict::Invalid => Err(caller::reported(INVALID_VALUE)),
+        FreeVerdict::Unknown => match call.forward() {
+            Err(INVALID_VALUE) => {
+                session().free_refused(address, deallocator, &Program);
+                Err(caller::reported(INVALID_VALUE))
+            }
+            result => result.map(|()| None),
+        },
+    }
+}
+
+/// Gives the driver what no longer fits in the quarantine, or `all` of it.
+pub(super) fn evict(all: bool) {
+    let is_due = {
+        let session = session();
+        session.quarantine_is_full() || (all && !session.is_capturing())
+    };
+    if !is_due {
+        return;
+    }
+    caller::quietly(|| {
+        // Memory that was freed in stream order may still be in use.
+        _ = drain();
+        let evicted = session().evict(all);
+        for group in evicted.chunk_by(|a, b| a.context == b.context) {
+            _ = BACKEND.within(group[0].context, || {
+                _ = BACKEND.cuCtxSynchronize();
+                group.iter().for_each(release);
+                Ok(())
+            });
+        }
+    });
+}
+
+/// The program was told long ago that this succeeded, so there is nobody to tell if it does not.
+fn release(allocation: &Allocation) {
+    _ = match allocation.kind {
+        AllocationKind::Pinned => BACKEND.cuMemFreeHost(allocation.start),
+        _ => BACKEND.cuMemFree_v2(allocation.start),
+    };
+}
+
+/// Fails for a stream that does not exist.
+pub(super) fn is_captured(stream: Handle) -> Result<bool> {
+    Ok(fetch(|status| BACKEND.cuStreamIsCapturing(stream, status))? != 0)
+}
+
+/// A program that asks how much is free may go on to take it by ways that do not pass through [`with_room`].
+fn memory_info(call: Call) -> Result {
+    if process::is_checking() && session().quarantined_bytes() > 0 {
+        evict(true);
+    }
+    call.forward()
+}
+
+fn address_range(call: Call, _start: Out<u64>, size: Out<u64>, address: u64) -> Result {
+    call.forward().map(|()| hide_padding(size, address))
+}
+
+fn pointer_attribute(call: Call, value: Out<u64>, attribute: u32, address: u64) -> Result {
+    call.forward()?;
+    if attribute == RANGE_SIZE {
+        hide_padding(value, address);
+    }
+    Ok(())
+}
+
+fn pointer_attributes(call: Call, count: u32, attributes: In<u32>, values: In<Out<u64>>, address: u64) -> Result {
+    call.forward()?;
+    for index in (0..count as usize).filter(|&index| attributes.at(index).get() == Ok(RANGE_SIZE)) {
+        hide_padding(values.at(index).get()?, address);
+    }
+    Ok(())
+}
+
+fn hide_padding(size: Out<u64>, address: u64) {
+    if let Some(allocation) = session().live(address).filter(|allocation| allocation.padding != 0) {
+        size.offer(allocation.size);
+    }
+}

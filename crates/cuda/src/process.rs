@@ -1,0 +1,128 @@
+//! What there is one of in a process: the settings, the way to the command line, the real driver and the session.
+
+use std::ffi::{CStr, CString, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use host::{Engine, Session};
+use parking_lot::{Mutex, MutexGuard};
+use report::wire::{self, Check, Driver, Event, Sender, Settings};
+
+use crate::{abi, caller, driver};
+
+/// warpgrind could not do its job.
+const FAILURE_STATUS: i32 = 125;
+
+pub const USE_A_GPU: &str = "this is a gap in warpgrind's virtual driver; with a GPU, use `--engine gpu`";
+const USE_THE_COMMAND: &str = "start the program through `warpgrind`, and leave its WARPGRIND_ variables alone";
+
+static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
+    Settings::from_environment().unwrap_or_else(|error| die_unheard(&error.to_string(), USE_THE_COMMAND))
+});
+
+/// A process that outlives its run finds the directory gone, and goes on with a driver that reports nothing.
+static SENDER: LazyLock<Option<Arc<Sender>>> = LazyLock::new(|| {
+    let run = settings().run.as_ref()?;
+    let complain = |error: &_| eprintln!("warpgrind: this process is not checked: {}: {error}", run.display());
+    Sender::open(run).inspect_err(complain).ok().map(Arc::new)
+});
+
+static REAL_DRIVER: LazyLock<Option<usize>> = LazyLock::new(|| {
+    let Driver::Real(path) = &settings().driver else { return None };
+    let name = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
+    // SAFETY: the name is a C string, and this is the library that the program meant to load.
+    let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
+    if library.is_null() {
+        // SAFETY: after a failed `dlopen`, `dlerror` gives a C string.
+        let reason = unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy();
+        fatal(format!("cannot load NVIDIA's driver: {reason}"), "repair the driver, or use `--engine cpu`");
+    }
+    Some(library as usize)
+});
+
+static SESSION: OnceLock<Mutex<Session>> = OnceLock::new();
+
+pub fn settings() -> &'static Settings {
+    &SETTINGS
+}
+
+/// Without a run to report to, the library is only a driver, and the hooks are left out.
+pub fn is_reporting() -> bool {
+    SENDER.is_some()
+}
+
+pub fn is_checking() -> bool {
+    is_reporting() && settings().has(Check::Memory)
+}
+
+/// The `dlopen` handle of NVIDIA's driver, or `None` over the virtual one.
+pub fn real_driver() -> Option<*mut c_void> {
+    REAL_DRIVER.map(|library| library as *mut c_void)
+}
+
+pub fn send(event: &Event) {
+    if let Some(sender) = &*SENDER {
+        sender.send(event);
+    }
+}
+
+/// Must not be held across a call that waits for the device.
+pub fn session() -> MutexGuard<'static, Session> {
+    SESSION.get_or_init(|| Mutex::new(new_session())).lock()
+}
+
+fn new_session() -> Session {
+    let sender = SENDER.clone().unwrap_or_else(|| fatal("there is no run to report to", USE_THE_COMMAND));
+    let rewrites = is_checking() && settings().engine == wire::Engine::Gpu;
+    let engine: Box<dyn Engine> = if rewrites {
+        // SAFETY: the lookup gives the backend's entry of each name, or null.
+        let engine = caller::quietly(|| unsafe { gpu::GpuEngine::new(abi::backend_by_name) });
+        Box::new(engine.unwrap_or_else(|reason| {
+            fatal(format!("the GPU engine cannot start: {reason}"), "update NVIDIA's driver, or use `--engine cpu`")
+        }))
+    } else {
+        Box::new(driver::CpuEngine)
+    };
+    let options = host::Options { checks: is_checking(), leaks: is_checking() && !is_python(), synchronous: !rewrites };
+    Session::new(engine, sender, options)
+}
+
+/// An interpreter does not free what is live at its exit, so there a leak means nothing.
+fn is_python() -> bool {
+    // SAFETY: the name is a C string.
+    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"Py_FinalizeEx".as_ptr()) }.is_null()
+}
+
+/// Ends the process for a call that no layer can serve.
+pub fn missing_entry(name: &str) -> ! {
+    match real_driver() {
+        None => fatal(format!("the program calls `{name}`, which is not implemented"), USE_A_GPU),
+        Some(_) => {
+            fatal(format!("the program calls `{name}`, which NVIDIA's libraries here lack"), "update the driver")
+        }
+    }
+}
+
+/// Ends the process because warpgrind cannot do its job. `cure` says what to change.
+pub fn fatal(message: impl Into<String>, cure: impl Into<String>) -> ! {
+    let (message, cure) = (message.into(), cure.into());
+    if !is_reporting() {
+        die_unheard(&message, &cure);
+    }
+    send(&Event::Fatal { message, cure });
+    exit()
+}
+
+fn die_unheard(message: &str, cure: &str) -> ! {
+    eprintln!("warpgrind: error: {message}\nhelp: {cure}");
+    exit()
+}
+
+/// Keeps what the program has printed. Its exit handlers would call back into a library that has given up.
+fn exit() -> ! {
+    // SAFETY: a null stream stands for all of them, and ending the process has no precondition.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(FAILURE_STATUS)
+    }
+}

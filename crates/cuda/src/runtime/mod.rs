@@ -1,0 +1,172 @@
+//! The runtime API, built on the checked driver API. It stands in for NVIDIA's over the virtual driver.
+//!
+//! The runtime's streams, events, pools, libraries and kernels are the driver's, so many entries are only another
+//! name for one of the driver's.
+
+mod device;
+mod launch;
+mod memory;
+mod properties;
+mod registry;
+mod transfer;
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::sync::OnceLock;
+
+use host::{DriverError, Handle};
+
+use crate::abi::{Call, Entry, Layer, Out, entries, fetch, id};
+use crate::error::{self, NOT_READY, Result};
+
+pub const ENTRIES: &[&[Entry]] = &[
+    device::ENTRIES,
+    launch::ENTRIES,
+    launch::CONFIGURATION,
+    memory::ENTRIES,
+    memory::BY_VALUE,
+    registry::ENTRIES,
+    transfer::ENTRIES,
+    transfer::BY_VALUE,
+    ERRORS,
+    RENAMED,
+    STREAMS,
+];
+
+const DRIVER: Layer = Layer::Checked;
+
+const ERRORS: &[Entry] = entries![Plain:
+    cudaGetLastError => || LAST_ERROR.take() as usize,
+    cudaPeekAtLastError => || LAST_ERROR.get() as usize,
+    cudaGetErrorName => |error| describe(error, |names| names.runtime),
+    cudaGetErrorString => |error| describe(error, |names| names.description),
+];
+
+const STREAMS: &[Entry] = entries![Runtime:
+    cudaStreamCreate => |stream: Out<Handle>| DRIVER.cuStreamCreate(stream, 0),
+    cudaEventCreate => |event: Out<Handle>| DRIVER.cuEventCreate(event, 0),
+];
+
+/// Lists entries that take the same parameters as one of the driver's, as far as the virtual driver reads them.
+macro_rules! renamed {
+    ($($($name:ident)|+ => $driver:ident),+ $(,)?) => {
+        entries![Runtime: $($($name)|+ => |call: Call| call.delegate(id::$driver)),+]
+    };
+}
+
+const RENAMED: &[Entry] = renamed![
+    cudaDriverGetVersion | cudaRuntimeGetVersion => cuDriverGetVersion,
+    cudaGetDeviceCount => cuDeviceGetCount,
+    cudaGetDevice => cuCtxGetDevice,
+    cudaChooseDevice => cuCtxGetDevice,
+    cudaGetDeviceFlags => cuCtxGetFlags,
+    cudaDeviceGetAttribute => cuDeviceGetAttribute,
+    cudaDeviceGetPCIBusId => cuDeviceGetPCIBusId,
+    cudaDeviceGetByPCIBusId => cuDeviceGetByPCIBusId,
+    cudaDeviceCanAccessPeer => cuDeviceCanAccessPeer,
+    cudaDeviceSynchronize => cuCtxSynchronize,
+    cudaDeviceGetLimit => cuCtxGetLimit,
+    cudaDeviceSetLimit => cuCtxSetLimit,
+    cudaDeviceGetCacheConfig => cuCtxGetCacheConfig,
+    cudaDeviceSetCacheConfig => cuCtxSetCacheConfig,
+    cudaDeviceGetSharedMemConfig => cuCtxGetSharedMemConfig,
+    cudaDeviceSetSharedMemConfig => cuCtxSetSharedMemConfig,
+    cudaDeviceGetStreamPriorityRange => cuCtxGetStreamPriorityRange,
+    cudaCtxResetPersistingL2Cache => cuCtxResetPersistingL2Cache,
+    cudaProfilerStart => cuProfilerStart,
+    cudaProfilerStop => cuProfilerStop,
+
+    cudaStreamCreateWithFlags => cuStreamCreate,
+    cudaStreamCreateWithPriority => cuStreamCreateWithPriority,
+    cudaStreamDestroy => cuStreamDestroy_v2,
+    cudaStreamSynchronize => cuStreamSynchronize,
+    cudaStreamQuery => cuStreamQuery,
+    cudaStreamWaitEvent => cuStreamWaitEvent,
+    cudaStreamGetFlags => cuStreamGetFlags,
+    cudaStreamGetPriority => cuStreamGetPriority,
+    cudaStreamGetDevice => cuStreamGetDevice,
+    cudaStreamGetId => cuStreamGetId,
+    cudaStreamSetAttribute => cuStreamSetAttribute,
+    cudaStreamCopyAttributes => cuStreamCopyAttributes,
+    cudaStreamIsCapturing | cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_v2 => cuStreamIsCapturing,
+    cudaThreadExchangeStreamCaptureMode => cuThreadExchangeStreamCaptureMode,
+    cudaStreamAddCallback => cuStreamAddCallback,
+    cudaStreamAttachMemAsync => cuStreamAttachMemAsync,
+    cudaLaunchHostFunc => cuLaunchHostFunc,
+    cudaEventCreateWithFlags => cuEventCreate,
+    cudaEventDestroy => cuEventDestroy_v2,
+    cudaEventRecord => cuEventRecord,
+    cudaEventRecordWithFlags => cuEventRecordWithFlags,
+    cudaEventSynchronize => cuEventSynchronize,
+    cudaEventQuery => cuEventQuery,
+    cudaEventElapsedTime | cudaEventElapsedTime_v2 => cuEventElapsedTime_v2,
+
+    cudaMallocHost => cuMemAllocHost_v2,
+    cudaHostAlloc => cuMemHostAlloc,
+    cudaMallocAsync => cuMemAllocAsync,
+    cudaMallocFromPoolAsync => cuMemAllocFromPoolAsync,
+    cudaFree => cuMemFree_v2,
+    cudaFreeHost => cuMemFreeHost,
+    cudaFreeAsync => cuMemFreeAsync,
+    cudaHostRegister => cuMemHostRegister_v2,
+    cudaHostUnregister => cuMemHostUnregister,
+    cudaHostGetDevicePointer => cuMemHostGetDevicePointer_v2,
+    cudaHostGetFlags => cuMemHostGetFlags,
+    cudaMemGetInfo => cuMemGetInfo_v2,
+    cudaMemPrefetchAsync | cudaMemPrefetchAsync_v2 => cuMemPrefetchAsync_v2,
+    cudaMemAdvise | cudaMemAdvise_v2 => cuMemAdvise_v2,
+    cudaDeviceGetDefaultMemPool => cuDeviceGetDefaultMemPool,
+    cudaDeviceGetMemPool => cuDeviceGetMemPool,
+    cudaDeviceSetMemPool => cuDeviceSetMemPool,
+    cudaMemPoolCreate => cuMemPoolCreate,
+    cudaMemPoolDestroy => cuMemPoolDestroy,
+    cudaMemPoolGetAttribute => cuMemPoolGetAttribute,
+    cudaMemPoolSetAttribute => cuMemPoolSetAttribute,
+    cudaMemPoolSetAccess => cuMemPoolSetAccess,
+    cudaMemPoolTrimTo => cuMemPoolTrimTo,
+
+    cudaLibraryLoadData => cuLibraryLoadData,
+    cudaLibraryLoadFromFile => cuLibraryLoadFromFile,
+    cudaLibraryUnload => cuLibraryUnload,
+    cudaLibraryGetKernel => cuLibraryGetKernel,
+    cudaLibraryGetKernelCount => cuLibraryGetKernelCount,
+    cudaLibraryEnumerateKernels => cuLibraryEnumerateKernels,
+    cudaLibraryGetGlobal => cuLibraryGetGlobal,
+    cudaLibraryGetManaged => cuLibraryGetManaged,
+    cudaGetDriverEntryPointByVersion => cuGetProcAddress_v2,
+];
+
+thread_local! {
+    static LAST_ERROR: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Runs the body of a runtime call.
+pub fn serve(body: &dyn Fn() -> Result) -> Result {
+    start().and_then(|()| body()).inspect_err(|&error| {
+        if error != NOT_READY {
+            LAST_ERROR.set(error.0);
+        }
+    })
+}
+
+/// Gives the calling thread a context, with the program's kernels in it.
+fn start() -> Result {
+    let primary = primary_context()?;
+    if DRIVER.context() == Handle(0) {
+        DRIVER.cuCtxSetCurrent(primary)?;
+    }
+    registry::load_pending()
+}
+
+fn primary_context() -> Result<Handle> {
+    static PRIMARY: OnceLock<Result<Handle>> = OnceLock::new();
+    *PRIMARY.get_or_init(|| {
+        crate::driver::suit_arch(registry::oldest_usable_arch());
+        DRIVER.cuInit(0)?;
+        fetch(|context| DRIVER.cuDevicePrimaryCtxRetain(context, 0))
+    })
+}
+
+fn describe(error: DriverError, pick: fn(&error::Names) -> &'static CStr) -> usize {
+    error::names(error).map_or(c"unrecognized error code", pick).as_ptr() as usize
+}

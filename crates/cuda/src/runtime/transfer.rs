@@ -1,0 +1,178 @@
+//! Copies and memsets. The virtual driver finishes each at once, so all go to its asynchronous forms.
+
+use host::{AccessKind, Handle, Span};
+
+use super::memory::{Extent, Pitched};
+use super::{DRIVER, device, registry};
+use crate::abi::{self, Argument, Call, Copy3d, CopyEnd, Entry, In, MemoryType, Role, Words, entries, id};
+use crate::error::{INVALID_DIRECTION, INVALID_PITCH, INVALID_VALUE, Result};
+use crate::{caller, hooks};
+
+pub const ENTRIES: &[Entry] = entries![Runtime:
+    cudaMemcpy | cudaMemcpyAsync => copy,
+    cudaMemcpyPeer | cudaMemcpyPeerAsync => copy_between_devices,
+    cudaMemcpyToSymbol | cudaMemcpyToSymbolAsync => copy_to_symbol,
+    cudaMemcpyFromSymbol | cudaMemcpyFromSymbolAsync => copy_from_symbol,
+    cudaMemcpy2D | cudaMemcpy2DAsync => copy_2d,
+    cudaMemcpy3D | cudaMemcpy3DAsync => copy_3d,
+    cudaMemset | cudaMemsetAsync => |to, value, size, Stream(stream)| DRIVER.cuMemsetD8Async(to, value, size, stream),
+    cudaMemset2D | cudaMemset2DAsync =>
+        |to, pitch, value, width, height, Stream(stream)| DRIVER.cuMemsetD2D8Async(to, pitch, value, width, height, stream),
+];
+
+/// Entries with struct parameters that do not travel as words.
+pub const BY_VALUE: &[Entry] = &[
+    Entry { id: id::cudaMemset3D, functions: [fill_3d as *const (); 2] },
+    Entry { id: id::cudaMemset3DAsync, functions: [fill_3d_in_stream as *const (); 2] },
+];
+
+/// The last parameter of an asynchronous call, or else the default stream.
+struct Stream(Handle);
+
+impl Argument for Stream {
+    fn decode(words: &mut Words) -> Result<Self> {
+        let call: Call = words.take()?;
+        Ok(Self(call.stream(if call.id().name().ends_with("Async") { words.take()? } else { Handle(0) })))
+    }
+}
+
+/// `cudaMemcpyKind`.
+#[derive(Clone, Copy)]
+struct Direction {
+    from: MemoryType,
+    to: MemoryType,
+}
+
+impl Direction {
+    fn new(kind: u32) -> Result<Self> {
+        let (from, to) = match kind {
+            0 => (MemoryType::HOST, MemoryType::HOST),
+            1 => (MemoryType::HOST, MemoryType::DEVICE),
+            2 => (MemoryType::DEVICE, MemoryType::HOST),
+            3 => (MemoryType::DEVICE, MemoryType::DEVICE),
+            4 => (MemoryType::UNIFIED, MemoryType::UNIFIED),
+            _ => return Err(INVALID_DIRECTION),
+        };
+        Ok(Self { from, to })
+    }
+}
+
+impl Argument for Direction {
+    fn decode(words: &mut Words) -> Result<Self> {
+        Self::new(words.take()?)
+    }
+}
+
+/// A pointer and a pitch.
+struct Rows(u64, u64);
+
+impl Argument for Rows {
+    fn decode(words: &mut Words) -> Result<Self> {
+        Ok(Self(words.take()?, words.take()?))
+    }
+}
+
+/// One side of `cudaMemcpy3DParms`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct End {
+    array: Handle,
+    position: Extent,
+    pitched: Pitched,
+}
+
+/// `cudaMemcpy3DParms`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Parameters3d {
+    from: End,
+    to: End,
+    extent: Extent,
+    kind: u32,
+}
+
+fn copy(to: u64, from: u64, size: u64, direction: Direction, Stream(stream): Stream) -> Result {
+    match (direction.from, direction.to) {
+        (MemoryType::HOST, MemoryType::DEVICE) => DRIVER.cuMemcpyHtoDAsync_v2(to, from, size, stream),
+        (MemoryType::DEVICE, MemoryType::HOST) => DRIVER.cuMemcpyDtoHAsync_v2(to, from, size, stream),
+        (MemoryType::DEVICE, MemoryType::DEVICE) => DRIVER.cuMemcpyDtoDAsync_v2(to, from, size, stream),
+        _ => DRIVER.cuMemcpyAsync(to, from, size, stream),
+    }
+}
+
+fn copy_between_devices(to: u64, to_device: i32, from: u64, from_device: i32, size: u64, stream: Stream) -> Result {
+    device::check(to_device).and(device::check(from_device))?;
+    DRIVER.cuMemcpyDtoDAsync_v2(to, from, size, stream.0)
+}
+
+fn copy_to_symbol(symbol: usize, from: u64, size: u64, offset: u64, direction: Direction, stream: Stream) -> Result {
+    copy(within_symbol(symbol, offset, size, AccessKind::Write, direction.to)?, from, size, direction, stream)
+}
+
+fn copy_from_symbol(to: u64, symbol: usize, size: u64, offset: u64, direction: Direction, stream: Stream) -> Result {
+    copy(to, within_symbol(symbol, offset, size, AccessKind::Read, direction.from)?, size, direction, stream)
+}
+
+/// The address of `size` bytes at `offset` in a variable. Only here is it known which variable the program meant.
+fn within_symbol(symbol: usize, offset: u64, size: u64, kind: AccessKind, memory: MemoryType) -> Result<u64> {
+    let (start, room) = registry::variable(symbol)?;
+    if memory == MemoryType::HOST {
+        return Err(caller::because(INVALID_DIRECTION, "the direction has the variable on the host's side"));
+    }
+    let span = Span { kind, pointer: start, offset, size, on_device: true };
+    hooks::check_transfer(&[span])?;
+    if span.end() <= start + room { Ok(span.start()) } else { Err(INVALID_VALUE) }
+}
+
+fn copy_2d(to: Rows, from: Rows, width: u64, height: u64, direction: Direction, stream: Stream) -> Result {
+    let end = |Rows(pointer, pitch)| End {
+        array: Handle(0),
+        position: Extent([0; 3]),
+        pitched: Pitched { pointer, pitch, width, rows: height },
+    };
+    copy_rows(end(to), end(from), [width, height, 1], direction, stream)
+}
+
+fn copy_3d(parameters: In<Parameters3d>, stream: Stream) -> Result {
+    let Parameters3d { from, to, extent, kind } = parameters.get()?;
+    copy_rows(to, from, extent.0, Direction::new(kind)?, stream)
+}
+
+fn copy_rows(to: End, from: End, extent: [u64; 3], direction: Direction, Stream(stream): Stream) -> Result {
+    let end = |End { array, position, pitched: Pitched { pointer, pitch, rows, .. } }, memory| {
+        if pitch < extent[0] && extent[1] > 1 {
+            return Err(caller::because(
+                INVALID_PITCH,
+                format!("rows of {} bytes do not fit a pitch of {pitch}", extent[0]),
+            ));
+        }
+        let memory = if array == Handle(0) { memory } else { MemoryType::ARRAY };
+        Ok(CopyEnd {
+            position: position.0,
+            memory,
+            host: pointer,
+            device: pointer,
+            array,
+            pitch,
+            rows,
+            ..CopyEnd::default()
+        })
+    };
+    let copy = Copy3d { from: end(from, direction.from)?, to: end(to, direction.to)?, extent };
+    DRIVER.cuMemcpy3DAsync_v2(In::to(&copy), stream)
+}
+
+extern "C" fn fill_3d(to: Pitched, value: u32, extent: Extent) -> usize {
+    abi::run(Role::Runtime, id::cudaMemset3D, &|| fill_slices(to, value, extent, Handle(0)))
+}
+
+extern "C" fn fill_3d_in_stream(to: Pitched, value: u32, extent: Extent, stream: Handle) -> usize {
+    abi::run(Role::Runtime, id::cudaMemset3DAsync, &|| fill_slices(to, value, extent, stream))
+}
+
+fn fill_slices(to: Pitched, value: u32, Extent([width, rows, slices]): Extent, stream: Handle) -> Result {
+    (0..slices).try_for_each(|slice| {
+        let start = to.pointer.wrapping_add(slice.wrapping_mul(to.pitch).wrapping_mul(to.rows));
+        DRIVER.cuMemsetD2D8Async(start, to.pitch, value, width, rows, stream)
+    })
+}

@@ -1,0 +1,170 @@
+//! The program's host stack, cheaply enough to take at every launch.
+//!
+//! Unwinding costs microseconds. So after unwinding once we remember where on the stack each return address lay. If
+//! the next capture starts at the same stack pointer and finds the same addresses in those slots, it is the same stack.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::Range;
+
+use host::Stack;
+use parking_lot::Mutex;
+use report::Frame;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+const MAX_FRAMES: usize = 64;
+/// How many stacks are remembered for one stack pointer, and for how many stack pointers.
+const MAX_MEMOS: usize = 256;
+const MAX_STACK_POINTERS: usize = 4096;
+
+#[derive(Clone, Copy)]
+struct Return {
+    address: usize,
+    /// Where the call instruction left the address, on x86-64.
+    slot: usize,
+}
+
+struct Memo {
+    returns: Vec<Return>,
+    stack: Stack,
+}
+
+struct Stacks {
+    memos: FxHashMap<usize, Vec<Memo>>,
+    interned: FxHashMap<Vec<usize>, Stack>,
+}
+
+static STACKS: Mutex<Stacks> = Mutex::new(Stacks {
+    memos: FxHashMap::with_hasher(FxBuildHasher),
+    interned: FxHashMap::with_hasher(FxBuildHasher),
+});
+
+/// The calling thread's stack, without this library's own frames.
+#[inline(never)]
+pub fn capture() -> Stack {
+    let marker = 0u8;
+    let stack_pointer = std::hint::black_box(&raw const marker) as usize;
+    let mut stacks = STACKS.lock();
+    let memos = stacks.memos.get(&stack_pointer).map_or(&[][..], Vec::as_slice);
+    if let Some(memo) = memos.iter().find(|memo| memo.returns.iter().all(Return::is_in_place)) {
+        return memo.stack.clone();
+    }
+
+    let mut returns = unwind();
+    // The frames below this one are gone by the time of a comparison.
+    returns.retain(|frame| frame.slot > stack_pointer);
+    let addresses: Vec<usize> = returns.iter().map(|frame| frame.address).collect();
+    let stack = stacks.interned.entry(addresses).or_insert_with_key(|addresses| frames(addresses)).clone();
+    if cfg!(target_arch = "x86_64") && !returns.is_empty() && returns.iter().all(Return::is_in_place) {
+        if stacks.memos.len() == MAX_STACK_POINTERS {
+            stacks.memos.clear();
+        }
+        let memos = stacks.memos.entry(stack_pointer).or_default();
+        memos.truncate(MAX_MEMOS - 1);
+        memos.insert(0, Memo { returns, stack: stack.clone() });
+    }
+    stack
+}
+
+impl Return {
+    fn is_in_place(&self) -> bool {
+        // SAFETY: slots are compared from the innermost outwards, and only while they match. So the frames below this
+        // slot are those that were unwound, and it lies in the live part of this thread's stack as it did then.
+        unsafe { (self.slot as *const usize).read_volatile() == self.address }
+    }
+}
+
+#[inline(never)]
+fn unwind() -> Vec<Return> {
+    const CONTINUE: c_int = 0;
+    const STOP: c_int = 5;
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void) -> c_int;
+        fn _Unwind_GetIP(context: *mut c_void) -> usize;
+        fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+    }
+    extern "C" fn visit(context: *mut c_void, returns: *mut c_void) -> c_int {
+        // SAFETY: this is the vector below, which nothing else uses meanwhile.
+        let returns = unsafe { &mut *returns.cast::<Vec<Return>>() };
+        // SAFETY: the context is the unwinder's own. Its CFA is the stack pointer from before this frame's call.
+        let (address, cfa) = unsafe { (_Unwind_GetIP(context), _Unwind_GetCFA(context)) };
+        if address != 0 {
+            returns.push(Return { address, slot: cfa - size_of::<usize>() });
+        }
+        if returns.len() < MAX_FRAMES { CONTINUE } else { STOP }
+    }
+    let mut returns: Vec<Return> = Vec::new();
+    // SAFETY: `visit` gets back the vector that it is given here.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut returns).cast()) };
+    returns
+}
+
+/// A loaded executable or shared library.
+struct Binary {
+    path: String,
+    bias: usize,
+    code: Vec<Range<usize>>,
+}
+
+impl Binary {
+    fn holds(&self, address: usize) -> bool {
+        self.code.iter().any(|segment| segment.contains(&address))
+    }
+}
+
+fn frames(addresses: &[usize]) -> Stack {
+    let mut binaries = binaries();
+    // In unit tests this code is the program.
+    binaries.retain(|binary| cfg!(test) || !binary.holds(capture as fn() -> Stack as usize));
+    let frame = |&address: &usize| {
+        let binary = binaries.iter().find(|binary| binary.holds(address))?;
+        // The command line reads the file from another working directory, and as another process.
+        let path =
+            std::fs::canonicalize(&binary.path).map_or(binary.path.clone(), |path| path.to_string_lossy().into());
+        Some(Frame::host(path, (address - binary.bias) as u64))
+    };
+    addresses.iter().filter_map(frame).collect()
+}
+
+fn binaries() -> Vec<Binary> {
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, binaries: *mut c_void) -> c_int {
+        // SAFETY: the loader describes one object, with its name and program headers; `binaries` is the vector below.
+        let (bias, name, headers, binaries) = unsafe {
+            let info = &*info;
+            let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            (info.dlpi_addr as usize, CStr::from_ptr(info.dlpi_name), headers, &mut *binaries.cast::<Vec<Binary>>())
+        };
+        let executable =
+            headers.iter().filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0);
+        let code =
+            executable.map(|header| bias + header.p_vaddr as usize..bias + (header.p_vaddr + header.p_memsz) as usize);
+        let path = if name.is_empty() { "/proc/self/exe".into() } else { name.to_string_lossy().into() };
+        binaries.push(Binary { path, bias, code: code.collect() });
+        0
+    }
+    let mut binaries: Vec<Binary> = Vec::new();
+    // SAFETY: `visit` gets back the vector that it is given here.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut binaries).cast()) };
+    binaries
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    #[inline(never)]
+    fn through_a_helper() -> Stack {
+        black_box(capture())
+    }
+
+    #[test]
+    fn calls_at_the_same_depth_from_different_places_stay_apart() {
+        let rounds: Vec<_> = (0..black_box(3)).map(|_| [through_a_helper(), through_a_helper()]).collect();
+        let [first, second] = &rounds[2];
+        assert_eq!(first[0], second[0]);
+        assert_ne!(first[1], second[1]);
+        assert_eq!(rounds[1][0][..2], first[..2]);
+        assert_eq!(rounds[1][1][..2], second[..2]);
+    }
+}
