@@ -8,6 +8,9 @@ use crate::flow::{Node, Slot};
 use crate::solve::{Doubt, Solved, Source, Transfer};
 use crate::{CallTags, Origin, Plan, Pointer, Step, TagId, TagValue};
 
+/// Keeps forwarding linear in very long blocks.
+const MOST_COPIES: usize = 64;
+
 pub fn plan_all(solved: &FxHashMap<FunctionId, Solved>) -> FxHashMap<FunctionId, Plan> {
     let mut planners: FxHashMap<_, _> = solved.iter().map(|(&id, solved)| (id, Planner::new(solved))).collect();
     let mut changed = true;
@@ -76,6 +79,10 @@ impl<'a> Planner<'a> {
                 while let Some((_, _, base)) = accesses.next_if(|access| access.0 == at) {
                     self.bases.push(*copies.get(base).unwrap_or(base));
                 }
+                if flow.body.instruction(at).as_call().is_some() {
+                    // The call overwrites the words of its results.
+                    copies.retain(|_, &mut original| original < flow.body.registers.len());
+                }
                 while let Some((_, definition)) = definitions.next_if(|definition| definition.0 == at) {
                     let target = definition.target;
                     let original = |node: Node| *copies.get(&node).unwrap_or(&node);
@@ -86,9 +93,7 @@ impl<'a> Planner<'a> {
                     };
                     copies.retain(|&copy, &mut original| copy != target && original != target);
                     if let (Transfer::Copy(node), None) = (transfer, flow.body.instruction(at).guard) {
-                        // A call may overwrite a parameter word, so only registers stand in for others.
-                        copies
-                            .extend((node < flow.body.registers.len() && copies.len() < 64).then_some((target, node)));
+                        copies.extend((copies.len() < MOST_COPIES).then_some((target, node)));
                     }
                     self.transfers.entry(target).or_default().push((at, transfer));
                 }

@@ -57,8 +57,8 @@ impl Cfg {
     /// piece. Running the earliest waiting block first therefore brings threads together wherever paths join.
     pub fn convergent_order(&self) -> Vec<usize> {
         let mut order = Vec::new();
-        let mut search = Search { cfg: self, number: vec![DONE; self.blocks.len()] };
-        let mut pending = vec![(0..self.blocks.len()).collect::<Vec<_>>()];
+        let mut search = Search { cfg: self, number: vec![UNSEEN; self.blocks.len()] };
+        let mut pending = search.components(&[0]);
         // The first block of a region is its header. Without it, the rest falls apart into inner loops.
         while let Some(region) = pending.pop() {
             order.push(region[0]);

@@ -139,14 +139,17 @@ impl Cursor<'_> {
         if self.at_name() {
             variable.initializer.relocations.push(self.relocation(offset, None, symbols)?);
         } else {
-            bits = self.constant()?.constant_bits(variable.ty).unwrap_or(0);
-            if bits != 0 && self.eat(b'(') {
-                let byte = bits.trailing_zeros() / 8;
+            let constant = self.constant()?;
+            bits = constant.constant_bits(variable.ty).unwrap_or(0);
+            if let Operand::Int(mask @ (..0 | 1..)) = constant
+                && self.eat(b'(')
+            {
+                let byte = mask.trailing_zeros() / 8;
                 if self.at_name() {
                     variable.initializer.relocations.push(self.relocation(offset, Some(byte), symbols)?);
                     bits = 0;
                 } else {
-                    bits = (self.integer()? as u64 & bits) >> (8 * byte);
+                    bits = (self.integer()? & mask) as u64 >> (8 * byte);
                 }
                 self.expect(b')')?;
             }
