@@ -78,7 +78,8 @@ impl<'a> Scopes<'a> {
 
     pub fn place_label(&mut self, body: &mut Body, name: &'a str, meaning: LabelMeaning) -> LabelId {
         let id = LabelId(body.labels.len() as u32);
-        let unique = if self.inner.is_empty() { name.to_owned() } else { format!("{name}${}_", id.0) };
+        let suffix = if self.inner.is_empty() { String::new() } else { format!("${}_", id.0) };
+        let unique = format!("{}{suffix}", name.strip_suffix(&suffix).unwrap_or(name));
         body.labels.push(Label { name: unique, meaning });
         self.current().labels.insert(name, id);
         id

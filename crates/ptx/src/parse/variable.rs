@@ -141,7 +141,8 @@ impl Cursor<'_> {
         } else {
             let constant = self.constant()?;
             bits = constant.constant_bits(variable.ty).unwrap_or(0);
-            if let Operand::Int(mask @ (..0 | 1..)) = constant
+            if let Operand::Int(mask) = constant
+                && mask != 0
                 && self.eat(b'(')
             {
                 let byte = mask.trailing_zeros() / 8;
