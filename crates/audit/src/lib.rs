@@ -4,17 +4,14 @@
 //! the shared libraries end at warpgrind's, and each statically linked copy of the runtime has its public entries
 //! pointed at ours, in memory, before any constructor can call them.
 
-mod patch;
-mod symbols;
-
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, OsStr, c_char, c_long, c_uint};
-use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use memmap2::Mmap;
+use redirect::Loaded;
 use report::wire::{Event, LIBRARY_VARIABLE, Sender, Settings};
 
 /// `la_objsearch` is given the name as it was asked for, and not yet a candidate path.
@@ -25,7 +22,7 @@ const LA_ACT_CONSISTENT: c_uint = 0;
 static LIBRARY: LazyLock<Option<CString>> =
     LazyLock::new(|| CString::new(std::env::var_os(LIBRARY_VARIABLE).filter(|path| !path.is_empty())?.into_vec()).ok());
 
-static OBJECTS: Mutex<Objects> = Mutex::new(Objects { library: None, entries: None, pending: Vec::new() });
+static OBJECTS: Mutex<Objects> = Mutex::new(Objects { library: None, entries: OnceCell::new(), pending: Vec::new() });
 
 /// The public start of glibc's `struct link_map`.
 #[repr(C)]
@@ -44,7 +41,7 @@ struct Object {
 struct Objects {
     library: Option<Object>,
     /// The addresses of the library's exports, read when the first static runtime turns up.
-    entries: Option<HashMap<Vec<u8>, usize>>,
+    entries: OnceCell<HashMap<Vec<u8>, usize>>,
     /// Mapped, and not yet looked at.
     pending: Vec<Object>,
 }
@@ -108,23 +105,19 @@ pub extern "C" fn la_activity(_cookie: *mut usize, activity: c_uint) {
     }
 }
 
+impl Object {
+    fn loaded(&self) -> Loaded<'_> {
+        Loaded { path: &self.path, bias: self.bias }
+    }
+}
+
 impl Objects {
-    fn redirect_runtime(&mut self, object: &Object) -> std::io::Result<()> {
-        // What cannot be read, like the vDSO, is left alone. A runtime that is missed says so at its first call.
-        let Ok(file) = map(&object.path) else { return Ok(()) };
-        let functions = symbols::static_runtime(&file);
-        let Some(library) = self.library.as_ref().filter(|_| !functions.is_empty()) else { return Ok(()) };
-        let entries = match &mut self.entries {
-            Some(entries) => entries,
-            unread => unread.insert(symbols::exports(&map(&library.path)?, library.bias)),
-        };
-        let jump = |function: &symbols::Function| {
-            let to = *entries.get(function.name)?;
-            (function.room >= patch::JUMP_SIZE).then_some(patch::Jump { from: object.bias + function.address, to })
-        };
-        // SAFETY: each jump replaces the start of a function that has room for it, in an object that is mapped and
-        // whose code has not begun to run, and leads to a function with the same signature.
-        unsafe { patch::apply(&functions.iter().filter_map(jump).collect::<Vec<_>>()) }
+    /// A runtime that is missed here, for want of symbols, says so at its first call.
+    fn redirect_runtime(&self, object: &Object) -> std::io::Result<()> {
+        let Some(library) = &self.library else { return Ok(()) };
+        let read = || library.loaded().exports().unwrap_or_else(|error| give_up(&object.path, &error));
+        // SAFETY: the object's code has not begun to run, and our export of each name has the same signature.
+        unsafe { object.loaded().redirect_runtime(|name| self.entries.get_or_init(read).get(name).copied()) }
     }
 }
 
@@ -132,11 +125,6 @@ fn is_replaced(path: &[u8]) -> bool {
     let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
     let is_version = |rest: &[u8]| rest.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
     ["libcuda.so", "libcudart.so"].iter().any(|stem| file.strip_prefix(stem.as_bytes()).is_some_and(is_version))
-}
-
-fn map(path: &Path) -> std::io::Result<Mmap> {
-    // SAFETY: the file is one that this process is running, so changing it meanwhile would be fatal anyway.
-    unsafe { Mmap::map(&File::open(path)?) }
 }
 
 fn give_up(path: &Path, error: &std::io::Error) -> ! {

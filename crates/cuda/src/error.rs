@@ -47,7 +47,7 @@ codes! {
     21 [INVALID_DIRECTION], c"cudaErrorInvalidMemcpyDirection", c"invalid copy direction for memcpy";
     35, c"cudaErrorInsufficientDriver", c"CUDA driver version is insufficient for CUDA runtime version";
     52 [MISSING_CONFIGURATION], c"cudaErrorMissingConfiguration", c"__global__ function call is not configured";
-    98 [INVALID_FUNCTION], c"cudaErrorInvalidDeviceFunction", c"invalid device function";
+    98, c"cudaErrorInvalidDeviceFunction", c"invalid device function";
     100 c"CUDA_ERROR_NO_DEVICE", c"cudaErrorNoDevice", c"no CUDA-capable device is detected";
     101 [INVALID_DEVICE] c"CUDA_ERROR_INVALID_DEVICE", c"cudaErrorInvalidDevice", c"invalid device ordinal";
     200 c"CUDA_ERROR_INVALID_IMAGE", c"cudaErrorInvalidKernelImage", c"device kernel image is invalid";
@@ -56,7 +56,7 @@ codes! {
         c"no kernel image is available for execution on the device";
     215 [UNSUPPORTED_LIMIT] c"CUDA_ERROR_UNSUPPORTED_LIMIT", c"cudaErrorUnsupportedLimit",
         c"limit is not supported on this architecture";
-    217 c"CUDA_ERROR_PEER_ACCESS_UNSUPPORTED", c"cudaErrorPeerAccessUnsupported",
+    217 [PEER_ACCESS_UNSUPPORTED] c"CUDA_ERROR_PEER_ACCESS_UNSUPPORTED", c"cudaErrorPeerAccessUnsupported",
         c"peer access is not supported between these two devices";
     218 c"CUDA_ERROR_INVALID_PTX", c"cudaErrorInvalidPtx", c"a PTX JIT compilation failed";
     301 [FILE_NOT_FOUND] c"CUDA_ERROR_FILE_NOT_FOUND", c"cudaErrorFileNotFound", c"file not found";

@@ -22,6 +22,9 @@ struct Wrapper {
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1u32.to_le_bytes();
 const LINKED_VERSION: u32 = 2;
 
+/// Lies between the units in what the virtual driver's linker puts out.
+pub const UNIT_SEPARATOR: &str = "\n// warpgrind: next unit\n";
+
 /// Why an image gives no PTX.
 #[derive(Clone, Debug)]
 pub enum Problem {
@@ -95,7 +98,8 @@ impl Source {
         self.module.get_or_init(parse).clone()
     }
 
-    fn texts(&self, arch: u32) -> Result<Vec<String>, Problem> {
+    /// One text for each separately compiled unit.
+    pub fn texts(&self, arch: u32) -> Result<Vec<String>, Problem> {
         let parts = self.parts.as_ref().map_err(|error| Problem::Damaged(error.clone()))?;
         let (image, objects) = parts.split_at(1);
         for parts in [objects, image] {
@@ -103,7 +107,7 @@ impl Source {
             let texts: Vec<String> =
                 found.map(|ptx| Ok(ptx?.text)).collect::<Result<_, _>>().map_err(Problem::Damaged)?;
             if !texts.is_empty() {
-                return Ok(texts);
+                return Ok(texts.iter().flat_map(|text| text.split(UNIT_SEPARATOR)).map(str::to_owned).collect());
             }
         }
         Err(Problem::NoPtx)

@@ -99,9 +99,9 @@ fn unwind() -> Vec<Return> {
 }
 
 /// A loaded executable or shared library.
-struct Binary {
-    path: String,
-    bias: usize,
+pub struct Binary {
+    pub path: String,
+    pub bias: usize,
     code: Vec<Range<usize>>,
 }
 
@@ -112,9 +112,7 @@ impl Binary {
 }
 
 fn frames(addresses: &[usize]) -> Stack {
-    let mut binaries = binaries();
-    // In unit tests this code is the program.
-    binaries.retain(|binary| cfg!(test) || !binary.holds(capture as fn() -> Stack as usize));
+    let binaries = binaries();
     let frame = |&address: &usize| {
         let binary = binaries.iter().find(|binary| binary.holds(address))?;
         // The command line reads the file from another working directory, and as another process.
@@ -125,7 +123,8 @@ fn frames(addresses: &[usize]) -> Stack {
     addresses.iter().filter_map(frame).collect()
 }
 
-fn binaries() -> Vec<Binary> {
+/// All but this library.
+pub fn binaries() -> Vec<Binary> {
     unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, binaries: *mut c_void) -> c_int {
         // SAFETY: the loader describes one object, with its name and program headers; `binaries` is the vector below.
         let (bias, name, headers, binaries) = unsafe {
@@ -144,6 +143,8 @@ fn binaries() -> Vec<Binary> {
     let mut binaries: Vec<Binary> = Vec::new();
     // SAFETY: `visit` gets back the vector that it is given here.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut binaries).cast()) };
+    // In unit tests this code is the program.
+    binaries.retain(|binary| cfg!(test) || !binary.holds(capture as fn() -> Stack as usize));
     binaries
 }
 

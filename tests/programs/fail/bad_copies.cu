@@ -1,5 +1,4 @@
 // Copies and memsets that leave their objects, use freed or unset pointers, or go the wrong way.
-__constant__ int table[8];
 
 int main() {
   int host[64] = {}, *values, *freed, *unset = nullptr;
@@ -13,7 +12,6 @@ int main() {
   cudaMemcpy(host, values + 25, 4, cudaMemcpyDeviceToHost); //~ out-of-bounds
   cudaMemcpy(values - 1, host, 8, cudaMemcpyHostToDevice); //~ out-of-bounds
   cudaMemcpy2D(rows, pitch, host, 16, 16, 5, cudaMemcpyHostToDevice); //~ out-of-bounds
-  cudaMemcpyToSymbol(table, host, 8, 28); //~ out-of-bounds
   cudaMemcpy(host, freed, 4, cudaMemcpyDefault); //~ use-after-free
   cudaMemcpy(unset, host, 4, cudaMemcpyHostToDevice); //~ null-pointer
   cudaMemset(host, 0, 4); //~ wild-pointer

@@ -24,7 +24,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuCtxGetDevice | cuCtxGetDevice_v2 => |device: Out<i32>| state().current().and_then(|_| device.set(0)),
     cuCtxGetApiVersion => |_context: Handle, version: Out<u32>| version.set(API_VERSION),
     cuCtxGetId => |context, id: Out<Handle>| id.set(or_current(context)?),
-    cuCtxGetFlags => |flags: Out<u32>| flags.set(enter()?.context().flags),
+    cuCtxGetFlags => |flags: Out<u32>| flags.set(enter()?.context().flags | MAP_HOST),
     cuCtxSetFlags => |flags| enter().map(|mut entered| entered.context().flags = flags),
     cuCtxGetCacheConfig => |config: Out<u32>| config.set(enter()?.context().cache_config),
     cuCtxSetCacheConfig => |config| enter().map(|mut entered| entered.context().cache_config = config),
@@ -42,6 +42,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
 
 pub(super) const PRIMARY: Handle = Handle(0x100);
 const API_VERSION: u32 = 3020;
+/// `CU_CTX_MAP_HOST`, which unified addressing implies.
+const MAP_HOST: u32 = 8;
 const FOUR_BYTE_BANKS: u32 = 1;
 
 /// `CUlimit`. The device enforces the stack and the heap; the others are only remembered.
@@ -49,19 +51,22 @@ const STACK_LIMIT: usize = 0;
 const HEAP_LIMIT: usize = 2;
 const SYNC_DEPTH_LIMIT: usize = 3;
 const DEFAULT_LIMITS: [u64; 7] = [0, 8_650_752, 0, 0, 2048, 64, 9_830_400];
+const MIN_HEAP: u64 = 4 << 20;
+const HEAP_GRANULE: u64 = 64 << 10;
 const MAX_STACK: u64 = 512 << 10;
 
 pub(super) struct Context {
     flags: u32,
     cache_config: u32,
     limits: [u64; 7],
+    pub heap_in_use: bool,
     /// How one of its kernels died.
     pub failure: Option<DriverError>,
 }
 
 impl Context {
     fn new(flags: u32) -> Self {
-        Self { flags, cache_config: 0, limits: DEFAULT_LIMITS, failure: None }
+        Self { flags, cache_config: 0, limits: DEFAULT_LIMITS, heap_in_use: false, failure: None }
     }
 }
 
@@ -87,7 +92,7 @@ pub(super) fn enter() -> Result<Entered> {
 }
 
 impl Entered {
-    fn context(&mut self) -> &mut Context {
+    pub fn context(&mut self) -> &mut Context {
         self.state.contexts.get_mut(&self.handle).expect("the state has been locked since the context was found")
     }
 }
@@ -174,7 +179,13 @@ fn set_limit(which: u32, value: u64) -> Result {
             return Err(caller::because(INVALID_VALUE, format!("a thread's stack holds at most {MAX_STACK} bytes")));
         }
         STACK_LIMIT => DEVICE.set_limit(cpu::Limit::Stack, value),
-        HEAP_LIMIT => DEVICE.set_limit(cpu::Limit::Heap, value),
+        HEAP_LIMIT if entered.context().heap_in_use => {
+            return Err(caller::because(INVALID_VALUE, "the heap's size is fixed once a kernel that uses it has run"));
+        }
+        HEAP_LIMIT => {
+            let size = value.max(MIN_HEAP).checked_next_multiple_of(HEAP_GRANULE).ok_or(INVALID_VALUE)?;
+            DEVICE.set_limit(cpu::Limit::Heap, size);
+        }
         SYNC_DEPTH_LIMIT => return Err(UNSUPPORTED_LIMIT),
         other => *entered.context().limits.get_mut(other).ok_or(INVALID_VALUE)? = value,
     }

@@ -57,6 +57,7 @@ pub(super) struct Function {
     pub program: Arc<cpu::Program>,
     pub id: ptx::FunctionId,
     pub parameters: Vec<Range<usize>>,
+    pub uses_heap: bool,
     required_block: Option<[u32; 3]>,
     /// By `CUfunction_attribute`.
     attributes: [AtomicI32; attribute::COUNT],
@@ -88,8 +89,10 @@ impl Function {
                 _ => 0,
             })
         });
+        let reached = ptx.reachable([ptx::Symbol::Function(id)]).map(|reached| reached.functions).unwrap_or_default();
+        let uses_heap = reached.into_iter().any(|callee| ptx.function(callee).name == "malloc");
         let (name, parameters) = (CString::new(&*kernel.name).unwrap_or_default(), kernel.parameter_layout());
-        Self { handle, module, name, program, id, parameters, required_block: block("reqntid"), attributes }
+        Self { handle, module, name, program, id, parameters, uses_heap, required_block: block("reqntid"), attributes }
     }
 
     fn attribute(&self, which: u32) -> Result<i32> {

@@ -22,21 +22,20 @@ unsafe extern "C" {
 
 /// As on hardware, the launch of a kernel that dies succeeds, and the calls after it fail.
 fn launch(request: LaunchRequest) -> Result {
-    let (context, function) = {
-        let mut entered = enter()?;
-        entered.stream(request.config.stream)?;
-        (entered.handle, entered.function(request.function)?)
-    };
+    let mut entered = enter()?;
+    entered.stream(request.config.stream)?;
+    let (context, function) = (entered.handle, entered.function(request.function)?);
     let geometry = request.config.geometry();
     validate(&function, &geometry)?;
+    entered.context().heap_in_use |= function.uses_heap;
+    drop(entered);
     if request.config.has_clusters() {
         process::fatal("the program launches clusters of blocks, which are not implemented", process::USE_A_GPU);
     }
     let arguments = request.arguments(&function.parameters)?;
 
-    let give_up = |error| cannot_run(&function.name.to_string_lossy(), &error);
-    let outcome =
-        DEVICE.launch(&function.program, function.id, geometry, &arguments).unwrap_or_else(|error| give_up(error));
+    let launched = DEVICE.launch(&function.program, function.id, geometry, &arguments);
+    let outcome = launched.unwrap_or_else(|error| cpu::Outcome { error: Some(error), ..cpu::Outcome::default() });
     // SAFETY: these are the C library's own streams, which the program's `printf` shares.
     unsafe {
         print(stdout, &outcome.output);
@@ -49,7 +48,7 @@ fn launch(request: LaunchRequest) -> Result {
         if checks() {
             process::session().collect(host::Progress::Idle, &Program);
         }
-        give_up(error);
+        cannot_run(&function.name.to_string_lossy(), &error);
     }
     if outcome.failure.is_some() {
         state().contexts.entry(context).and_modify(|context| context.failure = outcome.failure);

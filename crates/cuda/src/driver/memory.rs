@@ -131,6 +131,9 @@ fn allocate_pinned(address: Out<u64>, size: u64, flags: u32) -> Result {
 fn register(start: u64, size: u64, flags: u32) -> Result {
     let mut entered = enter()?;
     let end = start.checked_add(size).filter(|_| size != 0).ok_or(INVALID_VALUE)?;
+    if entered.state.block(start).is_some_and(|block| !matches!(block.kind, Kind::Registered { .. })) {
+        return Err(caller::because(INVALID_VALUE, "CUDA allocated this memory, so it needs no registering"));
+    }
     if entered.state.block(start).is_some() || entered.state.blocks.range(start..end).next().is_some() {
         return Err(ALREADY_REGISTERED);
     }

@@ -9,6 +9,7 @@ mod device;
 mod engine;
 mod function;
 mod launch;
+mod link;
 mod memory;
 mod module;
 mod pointer;
@@ -38,6 +39,7 @@ pub const ENTRIES: &[&[Entry]] = &[
     device::ENTRIES,
     function::ENTRIES,
     launch::ENTRIES,
+    link::ENTRIES,
     memory::ENTRIES,
     module::ENTRIES,
     pointer::ENTRIES,
@@ -73,6 +75,7 @@ struct State {
     current_pool: Option<Handle>,
     streams: FxHashMap<Handle, stream::Stream>,
     events: FxHashMap<Handle, stream::Event>,
+    links: FxHashMap<Handle, link::Link>,
     libraries: FxHashMap<Handle, Arc<Source>>,
     modules: FxHashMap<Handle, module::Module>,
     kernels: FxHashMap<Handle, function::Kernel>,

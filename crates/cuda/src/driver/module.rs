@@ -126,7 +126,7 @@ fn from_memory(image: usize) -> Result<Source> {
     Ok(unsafe { Source::from_pointer(image, Lifetime::Call) })
 }
 
-fn from_file(path: Text) -> Result<Source> {
+pub(super) fn from_file(path: Text) -> Result<Source> {
     let path = OsStr::from_bytes(path.c_str()?.to_bytes());
     let bytes =
         std::fs::read(path).map_err(|error| caller::because(FILE_NOT_FOUND, format!("{}: {error}", path.display())))?;

@@ -69,6 +69,7 @@ fn release_primary(call: Call, device: i32) -> Result {
     });
     if let Some(context) = last {
         close(context, Closing::Released);
+        exit::primary_released();
     }
     call.forward()
 }

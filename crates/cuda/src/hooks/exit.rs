@@ -3,10 +3,12 @@
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
+use redirect::Loaded;
 use report::wire::Event;
 
 use super::context;
-use crate::{caller, process};
+use crate::error::DEINITIALIZED;
+use crate::{caller, process, stack};
 
 unsafe extern "C" {
     fn __cxa_atexit(handler: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
@@ -34,6 +36,29 @@ extern "C" fn before_the_driver_ends(_: *mut c_void) {
     if is_owner() {
         caller::quietly(context::settle_all);
         process::session().driver_gone();
+    }
+}
+
+/// The last user has let go of a primary context.
+///
+/// At exit that is NVIDIA's runtime unloading itself, perhaps before the destructors of the program's statics. Their
+/// `cudaFree` then fails without reaching the driver, and what they meant to free would look leaked. So from here on
+/// a function of ours fails in its place, and takes note.
+pub(super) fn primary_released() {
+    extern "C" fn late_free(address: u64) -> u32 {
+        process::session().freed_too_late(address);
+        DEINITIALIZED.0
+    }
+    if !is_owner() || !process::session().awaits_late_frees() {
+        return;
+    }
+    let replacement = |name: &[u8]| {
+        let frees = matches!(name, b"cudaFree" | b"cudaFreeAsync" | b"cudaFreeAsync_ptsz");
+        frees.then_some(late_free as extern "C" fn(u64) -> u32 as usize)
+    };
+    for binary in stack::binaries() {
+        // SAFETY: the process is exiting and the runtime is closed to callers; each entry takes the address first.
+        _ = unsafe { Loaded { path: binary.path.as_ref(), bias: binary.bias }.redirect_runtime(replacement) };
     }
 }
 

@@ -5,7 +5,7 @@ use host::{Allocation, AllocationKind, Deallocator, FreeVerdict, Handle, Progres
 use super::{BACKEND, drain};
 use crate::abi::{Call, Entry, In, Out, entries, fetch};
 use crate::caller::{self, Program};
-use crate::error::{INVALID_VALUE, OUT_OF_MEMORY, Result};
+use crate::error::{CONTEXT_IS_DESTROYED, DEINITIALIZED, INVALID_VALUE, OUT_OF_MEMORY, Result};
 use crate::process::{self, session};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
@@ -86,7 +86,7 @@ fn free_in_stream(call: Call, address: u64, stream: Handle) -> Result {
     if is_captured(call.stream(stream))? {
         return call.forward();
     }
-    if check_free(call, address, Deallocator::Device)?.is_some() {
+    if check_free(call, address, Deallocator::Stream)?.is_some() {
         session().freed(address, Progress::Running, &Program);
         evict(false);
     }
@@ -103,6 +103,10 @@ fn check_free(call: Call, address: u64, deallocator: Deallocator) -> Result<Opti
             Err(INVALID_VALUE) => {
                 session().free_refused(address, deallocator, &Program);
                 Err(caller::reported(INVALID_VALUE))
+            }
+            Err(error @ (DEINITIALIZED | CONTEXT_IS_DESTROYED)) => {
+                session().freed_too_late(address);
+                Err(error)
             }
             result => result.map(|()| None),
         },

@@ -3,7 +3,7 @@
 use super::properties::{self, Layout};
 use super::{DRIVER, primary_context, registry};
 use crate::abi::{Entry, Out, entries, fetch};
-use crate::error::{INVALID_DEVICE, Result};
+use crate::error::{PEER_ACCESS_UNSUPPORTED, Result};
 use crate::{caller, driver};
 
 pub const ENTRIES: &[Entry] = entries![Runtime:
@@ -28,7 +28,7 @@ fn reset() -> Result {
 }
 
 fn no_peer() -> Result {
-    Err(caller::because(INVALID_DEVICE, "there is one device, which has no peer"))
+    Err(caller::because(PEER_ACCESS_UNSUPPORTED, "there is one device, which has no peer"))
 }
 
 fn describe(out: Out<u8>, device: i32, layout: Layout) -> Result {

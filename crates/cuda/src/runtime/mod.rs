@@ -30,7 +30,7 @@ pub const ENTRIES: &[&[Entry]] = &[
     transfer::BY_VALUE,
     ERRORS,
     RENAMED,
-    STREAMS,
+    WITH_DEFAULTS,
 ];
 
 const DRIVER: Layer = Layer::Checked;
@@ -42,8 +42,12 @@ const ERRORS: &[Entry] = entries![Plain:
     cudaGetErrorString => |error| describe(error, |names| names.description),
 ];
 
-const STREAMS: &[Entry] = entries![Runtime:
+/// Entries that are one of the driver's with a parameter filled in.
+const WITH_DEFAULTS: &[Entry] = entries![Runtime:
     cudaStreamCreate => |stream: Out<Handle>| DRIVER.cuStreamCreate(stream, 0),
+    cudaGetDriverEntryPoint => |call: Call, _name: usize, _function: usize, flags: u64, status: u64| {
+        call.with(2, crate::driver::VERSION.into()).with(3, flags).with(4, status).delegate(id::cuGetProcAddress_v2)
+    },
     cudaEventCreate => |event: Out<Handle>| DRIVER.cuEventCreate(event, 0),
 ];
 
@@ -57,8 +61,7 @@ macro_rules! renamed {
 const RENAMED: &[Entry] = renamed![
     cudaDriverGetVersion | cudaRuntimeGetVersion => cuDriverGetVersion,
     cudaGetDeviceCount => cuDeviceGetCount,
-    cudaGetDevice => cuCtxGetDevice,
-    cudaChooseDevice => cuCtxGetDevice,
+    cudaGetDevice | cudaChooseDevice => cuCtxGetDevice,
     cudaGetDeviceFlags => cuCtxGetFlags,
     cudaDeviceGetAttribute => cuDeviceGetAttribute,
     cudaDeviceGetPCIBusId => cuDeviceGetPCIBusId,

@@ -79,8 +79,8 @@ mod tests {
     #[test]
     fn both_layouts_end_where_their_reserved_fields_begin() {
         DRIVER.cuInit(0).unwrap();
-        // `sizeof(cudaDeviceProp)`, less `int reserved[N]`.
-        assert_eq!(of(0, Layout::Cuda12).unwrap().len(), 1032 - 4 * 63 - 4);
-        assert_eq!(of(0, Layout::Cuda13).unwrap().len(), 1008 - 4 * 56 - 4);
+        // `offsetof(cudaDeviceProp, reserved)` with the headers of CUDA 12.9 and 13.0.
+        assert_eq!(of(0, Layout::Cuda12).unwrap().len(), 780);
+        assert_eq!(of(0, Layout::Cuda13).unwrap().len(), 784);
     }
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::DRIVER;
 use crate::abi::{Entry, In, Out, Text, entries, fetch};
 use crate::caller;
-use crate::error::{INVALID_FUNCTION, INVALID_SYMBOL, NOT_FOUND, Result};
+use crate::error::{INVALID_HANDLE, INVALID_SYMBOL, NOT_FOUND, Result};
 use crate::source::{Lifetime, Problem, Source};
 
 pub const ENTRIES: &[Entry] = entries![Plain:
@@ -115,7 +115,7 @@ pub(super) fn kernel(stub: Handle) -> Result<Handle> {
         Some((_, Some(kernel))) => return Ok(*kernel),
         Some((symbol, None)) => (symbol.binary, symbol.name.clone()),
         None => {
-            let unknown = |_| caller::because(INVALID_FUNCTION, "this is not the address of a `__global__` function");
+            let unknown = |_| caller::because(INVALID_HANDLE, "this is not the address of a `__global__` function");
             return fetch(|function| DRIVER.cuKernelGetFunction(function, stub)).map(|_| stub).map_err(unknown);
         }
     };

@@ -13,8 +13,10 @@ const QUARANTINE_ALLOCATIONS: usize = 4096;
 /// The families of calls that free memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deallocator {
-    /// `cudaFree`, `cuMemFree` and their stream-ordered forms.
+    /// `cudaFree` and `cuMemFree`.
     Device,
+    /// `cudaFreeAsync` and `cuMemFreeAsync`.
+    Stream,
     /// `cudaFreeHost` and `cuMemFreeHost`.
     Host,
 }
@@ -37,6 +39,8 @@ impl Session {
 
     pub fn allocated(&mut self, allocation: Allocation, caller: &dyn Caller) {
         self.program_goes_on();
+        // Only a working context can allocate.
+        self.poisoned = false;
         if self.options.checks && allocation.size != 0 {
             self.insert(allocation, caller.stack());
         }
@@ -103,7 +107,7 @@ impl Session {
         let record = self.memory.nearest(address);
         let finding = wording::invalid_free(address, deallocator, record, caller);
         if let Some(start) = record.map(|record| record.allocation.start) {
-            self.abandoned.retain(|(abandoned, _)| abandoned.allocation.start != start);
+            self.freed_too_late(start);
             if let Some(record) = self.memory.get_mut(start) {
                 record.misfreed = true;
             }
@@ -194,6 +198,7 @@ impl Deallocator {
     pub(crate) fn frees(self, kind: &AllocationKind) -> bool {
         match self {
             Self::Device => matches!(kind, AllocationKind::Device | AllocationKind::Managed),
+            Self::Stream => *kind == AllocationKind::Device,
             Self::Host => *kind == AllocationKind::Pinned,
         }
     }

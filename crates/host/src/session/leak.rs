@@ -26,7 +26,7 @@ impl Session {
 
     /// The context is about to go away with everything in it.
     pub fn context_closing(&mut self, context: Handle, closing: Closing, caller: &dyn Caller) {
-        let poisoned = std::mem::take(&mut self.poisoned);
+        let poisoned = self.poisoned;
         let held: Vec<Record> = self.memory.held().filter(|held| held.allocation.context == context).cloned().collect();
         for record in held {
             let start = record.allocation.start;
@@ -46,6 +46,16 @@ impl Session {
         let heap = self.heap_leaks.remove(&context).filter(|_| !poisoned).unwrap_or_default();
         self.abandoned_heap.extend(heap.into_iter().map(|leak| (leak, closing)));
         self.tell_engine(|engine| engine.context_closing(context));
+    }
+
+    /// Whether the process is exiting with memory in a released context, which a destructor may yet try to free.
+    pub fn awaits_late_frees(&self) -> bool {
+        self.engine.is_none() && self.abandoned.iter().any(|(_, closing)| *closing == Closing::Released)
+    }
+
+    /// The program has tried to free memory whose context is already gone. That is no leak.
+    pub fn freed_too_late(&mut self, start: u64) {
+        self.abandoned.retain(|(record, _)| record.allocation.start != start);
     }
 
     /// The program still uses CUDA, so its earlier resets were meant to free memory.

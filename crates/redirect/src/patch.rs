@@ -27,7 +27,9 @@ pub unsafe fn apply(jumps: &[Jump]) -> io::Result<()> {
         let status = unsafe { libc::mprotect(start as *mut _, end - start, protection) };
         if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     };
-    protect(libc::PROT_READ | libc::PROT_WRITE)?;
+    // Where the system allows it, the pages stay executable for the sake of the other code in them.
+    let writable = libc::PROT_READ | libc::PROT_WRITE;
+    protect(writable | libc::PROT_EXEC).or_else(|_| protect(writable))?;
     for jump in jumps {
         // SAFETY: the bytes are ours to replace, and have just been made writable.
         unsafe { (jump.from as *mut [u8; JUMP_SIZE]).write(encode(jump.to)) };

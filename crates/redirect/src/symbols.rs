@@ -1,4 +1,4 @@
-//! Finds a statically linked runtime, and our own entries, in ELF symbol tables.
+//! Finds a copy of the runtime, and our own entries, in ELF symbol tables.
 
 use std::collections::HashMap;
 
@@ -23,8 +23,9 @@ pub struct Function<'a> {
 }
 
 /// The functions, local ones included, that may be the entries of a runtime in this file. Empty if it holds none.
-pub fn static_runtime(file: &[u8]) -> Vec<Function<'_>> {
-    let Some((sections, table)) = symbol_table(file, SHT_SYMTAB) else { return Vec::new() };
+pub fn runtime(file: &[u8]) -> Vec<Function<'_>> {
+    let table = symbol_table(file, SHT_SYMTAB).or_else(|| symbol_table(file, SHT_DYNSYM));
+    let Some((sections, table)) = table else { return Vec::new() };
     let names = sections.section(table.string_section()).and_then(|names| names.data(NativeEndian, file));
     if memchr::memmem::find(names.unwrap_or_default(), LANDMARK).is_none() {
         return Vec::new();
@@ -90,7 +91,7 @@ mod tests {
     fn mentioning_the_landmark_is_not_holding_a_runtime() {
         let this_test = std::fs::read("/proc/self/exe").unwrap();
         assert!(symbol_table(&this_test, SHT_SYMTAB).is_some());
-        assert!(static_runtime(&this_test).is_empty());
-        assert!(static_runtime(b"\x7fELF and then nothing").is_empty());
+        assert!(runtime(&this_test).is_empty());
+        assert!(runtime(b"\x7fELF and then nothing").is_empty());
     }
 }

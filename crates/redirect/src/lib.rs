@@ -1,0 +1,46 @@
+//! Points entries of NVIDIA's runtime at other functions, in this process's memory. No file is changed.
+
+mod patch;
+mod symbols;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use memmap2::Mmap;
+
+/// An executable or shared library that is mapped into this process.
+#[derive(Clone, Copy)]
+pub struct Loaded<'a> {
+    pub path: &'a Path,
+    /// What the loader added to the file's addresses.
+    pub bias: usize,
+}
+
+impl Loaded<'_> {
+    /// The addresses of its exported functions, by name.
+    pub fn exports(self) -> io::Result<HashMap<Vec<u8>, usize>> {
+        Ok(symbols::exports(&self.map()?, self.bias))
+    }
+
+    /// If it holds a CUDA runtime whose symbols can be read, makes each entry jump to where `replacement` says.
+    ///
+    /// # Safety
+    /// No thread is running the runtime's code meanwhile, and each replacement can stand in for its entry.
+    pub unsafe fn redirect_runtime(self, replacement: impl Fn(&[u8]) -> Option<usize>) -> io::Result<()> {
+        // What cannot be read, like the vDSO, is left alone.
+        let Ok(file) = self.map() else { return Ok(()) };
+        let entries = symbols::runtime(&file).into_iter().filter(|entry| entry.room >= patch::JUMP_SIZE);
+        let jump = |entry: symbols::Function| {
+            Some(patch::Jump { from: self.bias + entry.address, to: replacement(entry.name)? })
+        };
+        // SAFETY: each jump replaces the start of a function that has room for it; the rest is the caller's promise.
+        unsafe { patch::apply(&entries.filter_map(jump).collect::<Vec<_>>()) }
+    }
+
+    fn map(self) -> io::Result<Mmap> {
+        // SAFETY: the file is one that this process is running, so changing it meanwhile would be fatal anyway.
+        unsafe { Mmap::map(&File::open(self.path)?) }
+    }
+}

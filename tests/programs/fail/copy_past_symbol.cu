@@ -1,0 +1,9 @@
+// Uploads two coefficients to the end of a table. Wrong: the offset leaves room for only one.
+// NVIDIA's runtime refuses this copy without asking the driver, so on a real GPU it is not seen.
+// engines: cpu
+__constant__ int table[8];
+
+int main() {
+  const int last[2] = {1, 2};
+  cudaMemcpyToSymbol(table, last, sizeof last, 7 * sizeof(int)); //~ out-of-bounds
+}
