@@ -40,6 +40,11 @@ impl Finding {
             kernel: None,
         }
     }
+
+    /// Its own stack, then those of the related places.
+    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Vec<Frame>> {
+        std::iter::once(&mut self.stack).chain(self.related.iter_mut().map(|related| &mut related.stack))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

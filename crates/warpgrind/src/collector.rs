@@ -116,10 +116,8 @@ impl<'a> Collector<'a> {
     }
 
     fn add_finding(&mut self, id: FindingId, mut finding: Finding) {
-        for stack in finding.related.iter_mut().map(|related| &mut related.stack).chain([&mut finding.stack]) {
-            *stack = self.symbols.resolve(stack);
-            host_stack::trim(stack, finding.kernel.as_deref());
-        }
+        finding.stacks_mut().for_each(|stack| *stack = self.symbols.resolve(stack));
+        host_stack::tidy(&mut finding);
         let (group, is_new) = self.groups.add(finding);
         self.group_of.insert(id, group);
         if is_new {

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use report::{Frame, names};
+use report::{Finding, Frame, names};
 
 const RUNTIME_LIBRARIES: [&str; 2] = ["libcudart", "libcuda.so"];
 const RUNTIME_HEADERS: [&str; 3] = ["/cuda_runtime.h", "/crt/device_functions.h", "/crt/host_runtime.h"];
@@ -33,14 +33,35 @@ const HEADER_WRAPPERS: [&str; 18] = [
     "cudaMemcpyToSymbolAsync",
 ];
 
+/// Trims a resolved finding's stacks.
+pub fn tidy(finding: &mut Finding) {
+    name_runtime_call(finding);
+    let kernel = finding.kernel.clone();
+    finding.stacks_mut().for_each(|stack| trim(stack, kernel.as_deref()));
+}
+
+/// Over NVIDIA's runtime only driver calls are seen. A message that opens with one gets the name that the user wrote.
+fn name_runtime_call(finding: &mut Finding) {
+    let runtime = &finding.stack[..after_runtime(&finding.stack)];
+    if let Some((driver_call, rest)) = finding.message.strip_prefix("`cu").and_then(|text| text.split_once('`'))
+        && driver_call.starts_with(char::is_uppercase)
+        && let Some(call) = runtime.last().map(|frame| names::qualified(&frame.function))
+        && call.starts_with("cuda")
+    {
+        finding.message = format!("`{call}`{rest}");
+    }
+}
+
 /// `kernel` is the mangled name of the kernel that the stack may have launched. Device stacks stay as they are.
-pub fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
+fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
     if !stack.iter().all(Frame::is_host) {
         return;
     }
     let start = after_launch_stubs(stack, kernel).unwrap_or_else(|| after_runtime(stack));
-    let main = stack.iter().rposition(|frame| frame.function == "main");
-    let end = main.or_else(|| stack.iter().rposition(|frame| !is_start_up(frame))).map_or(0, |last| last + 1);
+    let named = |name| stack.iter().rposition(|frame| frame.function == name);
+    let above_start = &stack[..named("__libc_start_main").unwrap_or(stack.len())];
+    let end =
+        named("main").or_else(|| above_start.iter().rposition(|frame| !is_start_up(frame))).map_or(0, |last| last + 1);
     if start < end {
         stack.truncate(end);
         stack.drain(..start);
@@ -58,8 +79,8 @@ fn after_launch_stubs(stack: &[Frame], kernel: Option<&str>) -> Option<usize> {
 fn is_host_side_of(frame: &Frame, kernel: Option<&str>) -> bool {
     let Some(kernel) = kernel else { return false };
     let (name, kernel_name) = (names::qualified(&frame.function), names::qualified(kernel));
-    if !frame.function.contains('(') {
-        // An inlined static function is known by its bare name.
+    if !frame.function.ends_with(')') {
+        // An inlined static function is known by its bare name, with no namespace or parameters.
         return kernel_name.rsplit("::").next() == Some(&name);
     }
     // Template arguments can differ between the two sides, as lambdas do.
@@ -130,6 +151,11 @@ mod tests {
     }
 
     #[test]
+    fn a_stripped_program_loses_its_start_up_frames() {
+        assert_eq!(trimmed(&["", "", "@/lib/libc.so.6", "__libc_start_main@/lib/libc.so.6", ""], None), ["", ""]);
+    }
+
+    #[test]
     fn launch_stubs_go_and_an_overload_that_launches_stays() {
         let kernel = Some("_Z4fillPf");
         let stubs = ["__cudaLaunchKernel_helper(CUkern_st*)", "__device_stub__Z4fillPf(float*)"];
@@ -139,6 +165,19 @@ mod tests {
         );
         assert_eq!(trimmed(&[&stubs[..], &["fill(int)", "main"]].concat(), kernel), ["fill(int)", "main"]);
         assert_eq!(trimmed(&["fill(float*)", "main"], kernel), ["main"]);
+    }
+
+    #[test]
+    fn a_driver_call_is_named_after_the_runtime_call_that_made_it() {
+        let message = |functions: &[&str]| {
+            let stack =
+                functions.iter().map(|&name| Frame { function: name.into(), ..Frame::host("app", 1) }).collect();
+            let mut finding = Finding::error(report::Kind::InvalidFree, "`cuMemFree` of `x`", stack);
+            tidy(&mut finding);
+            finding.message
+        };
+        assert_eq!(message(&["libcudart_static_4d8b", "cudaFree", "main"]), "`cudaFree` of `x`");
+        assert_eq!(message(&["cudaTeardown", "main"]), "`cuMemFree` of `x`");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //!
 //! Two findings are the same bug when they have one kind and their stacks pass through the same source lines.
 //! Columns, addresses and threads play no part, so the copies in an unrolled loop, the read and the write of
-//! `a[i] += 1` and all launches of a kernel fold into one.
+//! `a[i] += 1` and all launches of a kernel fold into one. So do the depths of a recursion.
 
 use std::collections::HashMap;
 
@@ -101,8 +101,20 @@ impl Site {
         let words =
             message.split(' ').filter(|word| !word.contains(|c: char| c.is_ascii_digit()) || word.contains('`'));
         let has_lines = stack.iter().any(|frame| frame.place().is_some());
-        Self { places: stack.iter().map(place).collect(), shape: (!has_lines).then(|| words.collect()) }
+        Self {
+            places: before_recursion(stack).iter().map(place).collect(),
+            shape: (!has_lines).then(|| words.collect()),
+        }
     }
+}
+
+/// The innermost frames, up to where a function turns up for the second time.
+fn before_recursion(stack: &[Frame]) -> &[Frame] {
+    let is_repeat = |&index: &usize| {
+        let Frame { function, file, .. } = &stack[index];
+        !function.is_empty() && stack[..index].iter().any(|inner| inner.function == *function && inner.file == *file)
+    };
+    &stack[..(0..stack.len()).find(is_repeat).unwrap_or(stack.len())]
 }
 
 #[cfg(test)]
@@ -135,6 +147,15 @@ mod tests {
             counts([overrun("read", 5, 1), overrun("write", 5, 9), overrun("read", 6, 1), misaligned]),
             [2, 1, 1]
         );
+    }
+
+    #[test]
+    fn the_path_through_a_recursion_does_not_matter() {
+        let walk = |lines: &[u32]| {
+            let stack = lines.iter().map(|&line| Frame::device("walk", "k.cu", line, 0)).collect();
+            Finding::error(Kind::NullPointer, "read", stack)
+        };
+        assert_eq!(counts([walk(&[3, 5]), walk(&[3, 6, 5]), walk(&[4, 5])]), [2, 1]);
     }
 
     #[test]

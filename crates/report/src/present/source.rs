@@ -39,9 +39,17 @@ pub(super) fn read_line(file: &str, line: u32) -> Option<String> {
 pub(super) fn underline(line: &str, column: Option<u32>) -> Range<usize> {
     let at_column = column.and_then(|column| line.char_indices().nth(column.checked_sub(1)? as usize));
     at_column
+        .filter(|&(start, _)| starts_statement(line, start))
         .map(|(start, _)| trimmed(line, start..start + expression_length(&line[start..])))
         .filter(|span| !span.is_empty())
         .unwrap_or_else(|| trimmed(line, 0..code(line).last().map_or(line.len(), |(at, c)| at + c.len_utf8())))
+}
+
+/// nvcc counts columns after preprocessing, so a macro or comment earlier in the line can put them anywhere.
+fn starts_statement(line: &str, start: usize) -> bool {
+    let (before, after) = (line[..start].trim_end(), &line[start..]);
+    let follows_boundary = before.is_empty() || before.ends_with([';', '{', '}', '(', ')']) || before.ends_with("else");
+    follows_boundary && after.starts_with(|c: char| c.is_alphabetic() || "_*(+-:".contains(c))
 }
 
 fn trimmed(line: &str, span: Range<usize>) -> Range<usize> {
@@ -91,12 +99,12 @@ mod tests {
         assert_eq!(underlined("if (a[i] > f(0)) b = 1;", Some(5)), "a[i] > f(0)");
         assert_eq!(underlined("for (;a[i];) {", Some(1)), "for (;a[i];)");
         assert_eq!(underlined(r#"printf("\";// %d", a[i]); b();"#, Some(1)), r#"printf("\";// %d", a[i])"#);
-        assert_eq!(underlined("/* größe */ é[i] = 0;", Some(13)), "é[i] = 0");
+        assert_eq!(underlined("größe = 1; é[i] = 0;", Some(12)), "é[i] = 0");
     }
 
     #[test]
     fn without_a_usable_column_the_whole_line_is_underlined() {
-        for column in [None, Some(0), Some(6), Some(99)] {
+        for column in [None, Some(0), Some(4), Some(6), Some(99)] {
             assert_eq!(underlined("  a(); b(); // both", column), "a(); b()");
         }
     }

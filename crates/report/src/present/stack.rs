@@ -12,12 +12,15 @@ pub(super) fn main_frame(stack: &[Frame]) -> Option<&Frame> {
     stack.iter().find(|frame| is_users(frame)).or_else(|| stack.iter().find(|frame| frame.place().is_some()))
 }
 
-/// A line per frame. Of a long run of library frames, only the two ends are listed.
+/// A line per frame. Of a long run of library frames only the two ends are listed, and of a recursion one call.
 pub(super) fn listing(stack: &[Frame], base: &Path) -> String {
     let is_library = |frame: &Frame| frame.file.as_deref().is_some_and(source::is_library);
     let mut lines = Vec::new();
-    for run in stack.chunk_by(|a, b| is_library(a) && is_library(b)) {
+    for run in stack.chunk_by(|a, b| a == b || (is_library(a) && is_library(b))) {
         match run {
+            [first, .., last] if first == last => {
+                lines.push(format!("{}, {} calls deep", describe(first, base), run.len()))
+            }
             [first, hidden @ .., last] if hidden.len() > 1 => {
                 lines.extend([
                     describe(first, base),
@@ -68,7 +71,9 @@ mod tests {
 
     #[test]
     fn deep_recursion_is_cut_short() {
-        let text = listing(&vec![Frame::device("f", "", 0, 0); 50], Path::new("/"));
-        assert_eq!(text, "f\n".repeat(7) + "… and 43 more callers");
+        let [f, g] = ["f", "g"].map(|name| vec![Frame::device(name, "", 0, 0)]);
+        assert_eq!(listing(&vec![f.clone(); 50].concat(), Path::new("/")), "f, 50 calls deep");
+        let mutual = vec![[f, g].concat(); 25].concat();
+        assert_eq!(listing(&mutual, Path::new("/")), "f\ng\nf\ng\nf\ng\nf\n… and 43 more callers");
     }
 }
