@@ -27,8 +27,12 @@ pub fn names(error: DriverError) -> Option<&'static Names> {
 macro_rules! codes {
     ($($code:literal $([$constant:ident])? $($driver:literal)?, $runtime:literal, $description:literal;)*) => {
         $($(pub const $constant: DriverError = DriverError($code);)?)*
-        const NAMES: &[Names] =
-            &[$(Names { code: $code, driver: codes!(@some $($driver)?), runtime: $runtime, description: $description }),*];
+        const NAMES: &[Names] = &[$(Names {
+            code: $code,
+            driver: codes!(@some $($driver)?),
+            runtime: $runtime,
+            description: $description,
+        }),*];
     };
     (@some) => { None };
     (@some $name:literal) => { Some($name) };
@@ -61,16 +65,19 @@ codes! {
     218 c"CUDA_ERROR_INVALID_PTX", c"cudaErrorInvalidPtx", c"a PTX JIT compilation failed";
     301 [FILE_NOT_FOUND] c"CUDA_ERROR_FILE_NOT_FOUND", c"cudaErrorFileNotFound", c"file not found";
     400 [INVALID_HANDLE] c"CUDA_ERROR_INVALID_HANDLE", c"cudaErrorInvalidResourceHandle", c"invalid resource handle";
-    401 c"CUDA_ERROR_ILLEGAL_STATE", c"cudaErrorIllegalState", c"the operation cannot be performed in the present state";
+    401 c"CUDA_ERROR_ILLEGAL_STATE", c"cudaErrorIllegalState",
+        c"the operation cannot be performed in the present state";
     500 [NOT_FOUND] c"CUDA_ERROR_NOT_FOUND", c"cudaErrorSymbolNotFound", c"named symbol not found";
     600 [NOT_READY] c"CUDA_ERROR_NOT_READY", c"cudaErrorNotReady", c"device not ready";
     700 c"CUDA_ERROR_ILLEGAL_ADDRESS", c"cudaErrorIllegalAddress", c"an illegal memory access was encountered";
-    701 c"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES", c"cudaErrorLaunchOutOfResources", c"too many resources requested for launch";
+    701 c"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES", c"cudaErrorLaunchOutOfResources",
+        c"too many resources requested for launch";
     702 c"CUDA_ERROR_LAUNCH_TIMEOUT", c"cudaErrorLaunchTimeout", c"the launch timed out and was terminated";
     704 [PEER_ACCESS_ALREADY_ENABLED] c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED", c"cudaErrorPeerAccessAlreadyEnabled",
         c"peer access is already enabled";
     705 c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", c"cudaErrorPeerAccessNotEnabled", c"peer access has not been enabled";
-    709 [CONTEXT_IS_DESTROYED] c"CUDA_ERROR_CONTEXT_IS_DESTROYED", c"cudaErrorContextIsDestroyed", c"context is destroyed";
+    709 [CONTEXT_IS_DESTROYED] c"CUDA_ERROR_CONTEXT_IS_DESTROYED", c"cudaErrorContextIsDestroyed",
+        c"context is destroyed";
     710 c"CUDA_ERROR_ASSERT", c"cudaErrorAssert", c"device-side assert triggered";
     712 [ALREADY_REGISTERED] c"CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED", c"cudaErrorHostMemoryAlreadyRegistered",
         c"part or all of the requested memory range is already mapped";

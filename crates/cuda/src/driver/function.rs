@@ -21,18 +21,22 @@ use crate::launch_rules::{KernelLimits, MAX_THREADS, attribute, volume};
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuModuleGetFunction => find_function,
     cuLibraryGetKernel => find_kernel,
-    cuModuleGetFunctionCount | cuLibraryGetKernelCount => |count: Out<u32>, parent| count.set(names(parent)?.len() as u32),
+    cuModuleGetFunctionCount | cuLibraryGetKernelCount =>
+        |count: Out<u32>, parent| count.set(names(parent)?.len() as u32),
     cuModuleEnumerateFunctions => |out, count, module| enumerate(out, count, module, find_function),
     cuLibraryEnumerateKernels => |out, count, library| enumerate(out, count, library, find_kernel),
     cuKernelGetFunction => |function: Out<Handle>, kernel| function.set(get(kernel)?.handle),
-    cuKernelGetLibrary => |library: Out<Handle>, kernel| library.set(state().kernels.get(&kernel).ok_or(INVALID_HANDLE)?.library),
+    cuKernelGetLibrary =>
+        |library: Out<Handle>, kernel| library.set(state().kernels.get(&kernel).ok_or(INVALID_HANDLE)?.library),
     cuFuncGetModule => |module: Out<Handle>, function| module.set(get(function)?.module),
     cuFuncGetName | cuKernelGetName => |name: Out<Text>, function| name.set(Text::of(&get(function)?.name)),
     cuFuncGetParamInfo | cuKernelGetParamInfo => parameter,
-    cuFuncGetAttribute | cuKernelGetAttribute => |value: Out<i32>, which, function| value.set(get(function)?.attribute(which)?),
+    cuFuncGetAttribute | cuKernelGetAttribute =>
+        |value: Out<i32>, which, function| value.set(get(function)?.attribute(which)?),
     cuFuncSetAttribute => set_attribute,
     cuKernelSetAttribute => |which, value, kernel| set_attribute(kernel, which, value),
-    cuFuncSetCacheConfig | cuKernelSetCacheConfig | cuFuncSetSharedMemConfig | cuFuncLoad => |function| get(function).map(drop),
+    cuFuncSetCacheConfig | cuKernelSetCacheConfig | cuFuncSetSharedMemConfig | cuFuncLoad =>
+        |function| get(function).map(drop),
     cuFuncIsLoaded => |loaded: Out<u32>, function| get(function).and_then(|_| loaded.set(1)),
     cuOccupancyMaxActiveBlocksPerMultiprocessor | cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags => occupancy,
     cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags => best_block_size,

@@ -16,7 +16,8 @@ use crate::source::{Lifetime, Problem, Source};
 use crate::{caller, process};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
-    cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary => |module, image| load_module(module, from_memory(image)?),
+    cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary =>
+        |module, image| load_module(module, from_memory(image)?),
     cuModuleLoad => |module, path| load_module(module, from_file(path)?),
     cuModuleUnload => unload_module,
     cuModuleGetGlobal_v2 => variable,

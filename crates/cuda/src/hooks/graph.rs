@@ -74,7 +74,7 @@ fn kernel_node(call: Call, node: In<Handle>) -> Result {
     };
     if process::is_checking() {
         let name = module::kernel_name(handle);
-        session().count_unchecked_launch(&name, "its graph node was built or changed by hand, and not captured");
+        session().count_unchecked_launch(name, "its graph node was built or changed by hand, not captured".into());
     } else {
         session().count_launch();
     }

@@ -31,7 +31,7 @@ fn launch(call: Call, request: LaunchRequest) -> Result {
     match launched.map_err(|error| explain(error, kernel.as_deref(), &request))? {
         Prepared::Unchecked(reason) => {
             let name = module::kernel_name(request.function);
-            session().count_unchecked_launch(&name, &reason);
+            session().count_unchecked_launch(name, reason);
         }
         _ => {
             let mut session = session();

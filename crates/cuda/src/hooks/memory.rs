@@ -14,7 +14,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemAllocHost_v2 | cuMemHostAlloc => |call, address, size| allocate(call, address, size, AllocationKind::Pinned),
     cuMemAllocPitch_v2 => allocate_pitched,
     cuMemAllocAsync => allocate_in_stream,
-    cuMemAllocFromPoolAsync => |call, address, size, _pool: Handle, stream| allocate_in_stream(call, address, size, stream),
+    cuMemAllocFromPoolAsync =>
+        |call, address, size, _pool: Handle, stream| allocate_in_stream(call, address, size, stream),
     cuMemFree_v2 => |call, address| free(call, address, Deallocator::Device),
     cuMemFreeHost => |call, address| free(call, address, Deallocator::Host),
     cuMemFreeAsync => free_in_stream,

@@ -5,7 +5,8 @@ use crate::abi::{self, Entry, MemoryType, Out, Role, entries, fetch, id};
 use crate::error::Result;
 
 pub const ENTRIES: &[Entry] = entries![Runtime:
-    cudaMalloc => |address: Out<u64>, size| if size == 0 { address.set(0) } else { DRIVER.cuMemAlloc_v2(address, size) },
+    cudaMalloc =>
+        |address: Out<u64>, size| if size == 0 { address.set(0) } else { DRIVER.cuMemAlloc_v2(address, size) },
     cudaMallocManaged => allocate_managed,
     cudaMallocPitch => allocate_pitched,
     cudaGetSymbolAddress => |address: Out<u64>, symbol| address.set(registry::variable(symbol)?.0),

@@ -15,9 +15,11 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
     cudaMemcpyFromSymbol | cudaMemcpyFromSymbolAsync => copy_from_symbol,
     cudaMemcpy2D | cudaMemcpy2DAsync => copy_2d,
     cudaMemcpy3D | cudaMemcpy3DAsync => copy_3d,
+    cudaMemcpy3DPeer | cudaMemcpy3DPeerAsync => copy_3d_between_devices,
     cudaMemset | cudaMemsetAsync => |to, value, size, Stream(stream)| DRIVER.cuMemsetD8Async(to, value, size, stream),
-    cudaMemset2D | cudaMemset2DAsync =>
-        |to, pitch, value, width, height, Stream(stream)| DRIVER.cuMemsetD2D8Async(to, pitch, value, width, height, stream),
+    cudaMemset2D | cudaMemset2DAsync => |to, pitch, value, width, height, Stream(stream)| {
+        DRIVER.cuMemsetD2D8Async(to, pitch, value, width, height, stream)
+    },
 ];
 
 /// Entries with struct parameters that do not travel as words.
@@ -91,6 +93,17 @@ struct Parameters3d {
     kind: u32,
 }
 
+/// `cudaMemcpy3DPeerParms`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct PeerParameters3d {
+    from: End,
+    from_device: i32,
+    to: End,
+    to_device: i32,
+    extent: Extent,
+}
+
 fn copy(to: u64, from: u64, size: u64, direction: Direction, Stream(stream): Stream) -> Result {
     match (direction.from, direction.to) {
         (MemoryType::HOST, MemoryType::DEVICE) => DRIVER.cuMemcpyHtoDAsync_v2(to, from, size, stream),
@@ -136,6 +149,12 @@ fn copy_2d(to: Rows, from: Rows, width: u64, height: u64, direction: Direction, 
 fn copy_3d(parameters: In<Parameters3d>, stream: Stream) -> Result {
     let Parameters3d { from, to, extent, kind } = parameters.get()?;
     copy_rows(to, from, extent.0, Direction::new(kind)?, stream)
+}
+
+fn copy_3d_between_devices(parameters: In<PeerParameters3d>, stream: Stream) -> Result {
+    let PeerParameters3d { from, from_device, to, to_device, extent } = parameters.get()?;
+    device::check(to_device).and(device::check(from_device))?;
+    copy_rows(to, from, extent.0, Direction { from: MemoryType::DEVICE, to: MemoryType::DEVICE }, stream)
 }
 
 fn copy_rows(to: End, from: End, extent: [u64; 3], direction: Direction, Stream(stream): Stream) -> Result {

@@ -15,6 +15,21 @@ use crate::{
 /// An address below this is taken for zero plus an index.
 const ZERO_BASED: u64 = 1 << 32;
 
+/// One kernel's unchecked launches.
+#[derive(Default)]
+pub(super) struct Tally {
+    sent: u64,
+    unsent: u64,
+}
+
+impl Tally {
+    fn take(&mut self, kernel: &str, reason: String) -> Event {
+        let launches = std::mem::take(&mut self.unsent);
+        self.sent += launches;
+        Event::Unchecked { kernel: kernel.to_owned(), launches, reason }
+    }
+}
+
 impl Session {
     /// Numbers the launch, whatever its `id` was, and asks the engine what to run.
     pub fn prepare(&mut self, mut launch: Launch, kernel: &Arc<str>, caller: &dyn Caller) -> Prepared {
@@ -34,9 +49,20 @@ impl Session {
         self.sender.count_launch();
     }
 
-    pub fn count_unchecked_launch(&self, kernel: &str, reason: &str) {
+    /// The run's total is exact at once. A kernel's own count is sent whenever it has doubled, and at the end.
+    pub fn count_unchecked_launch(&mut self, kernel: Arc<str>, reason: String) {
         self.sender.count_unchecked_launch();
-        self.sender.send(&Event::Unchecked { kernel: kernel.to_owned(), launches: 1, reason: reason.to_owned() });
+        let tally = self.unchecked.entry((kernel.clone(), reason.clone())).or_default();
+        tally.unsent += 1;
+        if tally.unsent >= tally.sent {
+            self.sender.send(&tally.take(&kernel, reason));
+        }
+    }
+
+    pub(super) fn send_unchecked(&mut self) {
+        for ((kernel, reason), tally) in self.unchecked.iter_mut().filter(|(_, tally)| tally.unsent > 0) {
+            self.sender.send(&tally.take(kernel, reason.clone()));
+        }
     }
 
     pub fn capture_began(&mut self) {

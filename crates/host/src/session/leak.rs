@@ -66,6 +66,7 @@ impl Session {
 
     /// Reports leaks, one finding for each place that allocates. The program's destructors have run.
     pub fn finish(&mut self) {
+        self.send_unchecked();
         if !self.options.leaks || self.poisoned {
             return;
         }

@@ -74,6 +74,8 @@ pub struct Session {
     quarantine: VecDeque<u64>,
     quarantined_bytes: u64,
     launches: Launches,
+    /// By kernel and reason.
+    unchecked: FxHashMap<(Arc<str>, String), launch::Tally>,
     /// How many streams are being captured into graphs.
     captures: usize,
     /// What has been sent, by kind and by the stacks that it names.
@@ -97,6 +99,7 @@ impl Session {
             quarantine: VecDeque::new(),
             quarantined_bytes: 0,
             launches: Launches::new(options.synchronous),
+            unchecked: FxHashMap::default(),
             captures: 0,
             sent: FxHashMap::default(),
             poisoned: false,

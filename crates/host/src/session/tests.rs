@@ -281,3 +281,24 @@ fn mappings_join_and_split() {
     bench.session.unmapped(0x20000..0x30000);
     assert_eq!(mappings(&bench.log), [(0x10000, 0x10000), (0x30000, 0x10000)]);
 }
+
+#[test]
+fn unchecked_launches_add_up_with_few_events() {
+    let mut bench = Bench::new();
+    (0..10).for_each(|_| bench.session.count_unchecked_launch("kernel".into(), "no PTX".into()));
+    bench.session.finish();
+    let launches = |event| if let Event::Unchecked { launches, .. } = event { Some(launches) } else { None };
+    let sent: Vec<u64> = bench.receiver.receive().unwrap().into_iter().filter_map(launches).collect();
+    assert_eq!(sent, [1, 1, 2, 4, 2]);
+}
+
+#[test]
+fn a_free_after_the_runtime_has_unloaded_still_counts() {
+    let mut bench = Bench::new();
+    bench.session.driver_gone();
+    bench.session.context_closing(CONTEXT, Closing::Released, &At(5));
+    assert!(bench.session.awaits_late_frees());
+    bench.session.freed_too_late(BUFFER);
+    bench.session.finish();
+    assert_eq!(bench.kinds(), []);
+}
