@@ -7,7 +7,7 @@ use super::faults::{Guilt, record};
 use super::{Site, objects, tag};
 use crate::code::{Class, Value};
 use crate::memory::{What, Window, space_of};
-use crate::run::{Cx, LANES, Mask, lanes};
+use crate::run::{Cx, Mask, lanes};
 
 /// A pointer below this that came from no object is null.
 const NULL_PAGE: u64 = 4096;
@@ -18,23 +18,17 @@ enum Verdict {
     Guilty(Cause, Option<Window>, u64),
 }
 
-/// Fills in the host address of each allowed lane, records the others, and returns the allowed ones.
+/// Gives the locator the host address of each allowed lane, records the others, and returns the allowed ones.
 #[cold]
-pub fn each_lane(
-    cx: &mut Cx,
-    site: &Site,
-    address: Value,
-    tag: Value,
-    instruction: InstId,
-    hosts: &mut [usize; LANES],
-) -> Mask {
+pub fn each_lane(cx: &mut Cx, site: &Site, address: Value, tag: Value, instruction: InstId) -> Mask {
     let (mut allowed, mut guilty) = (0, Vec::<Guilt>::new());
     for lane in lanes(cx.mask) {
         let (raw, tag) = (raw_address(cx, site, address, lane), cx.registers.lane(tag, lane));
         match judge(cx, site, raw, tag, 1 << lane) {
             Verdict::Allowed(window, address) => {
                 allowed |= 1 << lane;
-                hosts[lane] = window.host + (address - window.start) as usize + lane * window.lane_stride as usize;
+                cx.worker.locator.addresses[lane] =
+                    window.host + (address - window.start) as usize + lane * window.lane_stride as usize;
             }
             Verdict::Guilty(cause, object, address) => {
                 let access = Some(Access { kind: site.kind, space: site.space, address, size: site.size });
@@ -56,12 +50,11 @@ pub fn raw_address(cx: &Cx, site: &Site, address: Value, lane: usize) -> u64 {
 }
 
 /// Kernels can only read their parameters and constants.
-#[inline]
-pub fn is_writable(cx: &Cx, site: &Site, window: &Window) -> bool {
+fn is_writable(cx: &Cx, site: &Site, window: &Window) -> bool {
     site.kind == AccessKind::Read || !matches!(space_of_object(cx, window), Space::Const | Space::Param)
 }
 
-fn space_of_object(cx: &Cx, window: &Window) -> Space {
+pub fn space_of_object(cx: &Cx, window: &Window) -> Space {
     if cx.launch.kernel.layout.constants.contains(&window.start) { Space::Const } else { space_of(window.start) }
 }
 

@@ -1,71 +1,138 @@
-//! Checks a whole gang's access at once where it can, and hands out the host addresses.
+//! Checks a whole gang's access at once where it can: the lowest and the highest address decide for all.
 
-use bytemuck::Pod;
 use ptx::{InstId, Space};
 
+use super::located::{Located, Pattern};
 use super::{Site, judge, objects, tag};
 use crate::code::{Class, Value};
-use crate::memory::raw::Checked;
-use crate::memory::{Window, space_of};
-use crate::run::{Affine, Cx, LANE_BITS, LANES, Mask, Raw, Row, WARPS, lanes, warp_lanes, warp_mask, warps};
+use crate::memory::{What, Window};
+use crate::run::simd::shared;
+use crate::run::{Affine, Cx, LANE_BITS, LANES, Mask, Raw, Row, WARPS, lanes, warps};
 
-/// A core's scratch space for locating accesses.
+/// A core's caches and scratch space for locating accesses.
 pub struct Locator {
-    /// Global objects that were used lately, each with the number of the launch in which it was.
+    /// Global objects that were hit lately, each with the number of the launch in which it was.
     pub(super) recent: [(u64, Option<Window>); 61],
-    offsets: [Row<u32>; WARPS],
-    addresses: [usize; LANES],
+    /// By the hash of a tag.
+    owners: [Owner; 64],
+    /// By stamp. Unrolled code uses one address register many times, with different constant offsets.
+    pub(super) spreads: [Spread; 4],
+    stamps: u64,
+    pub(super) addresses: [usize; LANES],
+}
+
+/// What the check needs to know of a live object.
+#[derive(Clone, Copy)]
+struct Bounds {
+    start: u64,
+    size: u64,
+    /// For shared memory, relative to the block's buffer.
+    host: usize,
+    lane_stride: u32,
+    space: Space,
+}
+
+/// The object of a tag, where that cannot change during a launch.
+#[derive(Clone, Copy)]
+struct Owner {
+    launch: u64,
+    tag: u64,
+    bounds: Bounds,
+}
+
+/// The addresses of a register's active lanes, relative to the first of them. Inactive lanes have offset 0.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Spread {
+    pub offsets: [Row<i32>; WARPS],
+    mask: Mask,
+    stamp: u64,
+    first: u64,
+    lowest: i32,
+    highest: i32,
+    /// All offsets, joined by `or`.
+    bits: i32,
 }
 
 impl Default for Locator {
     fn default() -> Locator {
-        Locator { recent: [(0, None); 61], offsets: [[0; 32]; WARPS], addresses: [0; LANES] }
+        let bounds = Bounds { start: 0, size: 0, host: 0, lane_stride: 0, space: Space::Global };
+        let owners = [Owner { launch: 0, tag: 0, bounds }; 64];
+        Locator { recent: [(0, None); 61], owners, spreads: Default::default(), stamps: 0, addresses: [0; LANES] }
     }
-}
-
-/// Where each lane's access goes. It holds until the next call of [`locate`].
-#[derive(Clone, Copy)]
-pub struct Located {
-    /// The active lanes whose access is allowed.
-    pub allowed: Mask,
-    pattern: Pattern,
-}
-
-#[derive(Clone, Copy)]
-enum Pattern {
-    /// `first + lane * step`
-    Linear { first: usize, step: usize },
-    /// `base + offsets[lane]`. In an active warp, the inactive lanes have offset 0, which can be read.
-    Offsets { base: usize },
-    /// `addresses[lane]`
-    Scattered,
 }
 
 /// Checks the active lanes' accesses, and records the faults.
 #[inline(always)]
 pub fn locate(cx: &mut Cx, site: &Site, address: Value, tag: Value, instruction: InstId) -> Located {
-    if let Some(window) = common_window(cx, site, address, tag) {
-        // Adding this to the register gives the offset in the window.
-        let shift = site.base.wrapping_add_signed(site.offset).wrapping_sub(window.start);
-        let last = window.size - u64::from(site.size);
-        let pattern = match (cx.registers.affine(address), address.class) {
-            (Some(affine), class) => linear(cx.mask, site, &window, affine, class, shift, last),
-            (None, Class::Narrow) => offsets::<u32>(cx, site, &window, address, shift, last),
-            (None, _) => offsets::<u64>(cx, site, &window, address, shift, last),
-        };
-        if let Some(pattern) = pattern {
-            return Located { allowed: cx.mask, pattern };
-        }
-    }
-    let mut addresses = [0; LANES];
-    let allowed = judge::each_lane(cx, site, address, tag, instruction, &mut addresses);
-    cx.worker.locator.addresses = addresses;
-    Located { allowed, pattern: Pattern::Scattered }
+    shared!(match all_at_once(cx, site, address, tag) {
+        Some(pattern) => Located::new(cx.mask, pattern),
+        None => Located::new(judge::each_lane(cx, site, address, tag, instruction), Pattern::Scattered),
+    })
 }
 
-/// The live object that all active lanes are held to, if there is one and the access can fit.
-#[inline]
-fn common_window(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option<Window> {
+#[inline(always)]
+fn all_at_once(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option<Pattern> {
+    let known = cx.registers.uniform(tag).map(|tag| (tag, &cx.worker.locator.owners[owner_index(tag)]));
+    let mut bounds = match known {
+        Some((tag, owner)) if owner.tag == tag && owner.launch == cx.launch.number => owner.bounds,
+        _ => common_bounds(cx, site, address, tag)?,
+    };
+    let is_constant = matches!(bounds.space, Space::Const | Space::Param);
+    if site.space != bounds.space && site.space != Space::Generic || is_constant && site.kind != host::AccessKind::Read
+    {
+        return None;
+    }
+    if bounds.space == Space::Shared {
+        bounds.host += cx.block.shared_address();
+    }
+    // Adding `shift` to the register gives the offset in the object, which must be at most `last`.
+    let shift = site.base.wrapping_add_signed(site.offset).wrapping_sub(bounds.start);
+    let offset_of = |bits: u64| match address.class {
+        Class::Narrow => u64::from(bits.wrapping_add(shift) as u32),
+        _ => bits.wrapping_add(shift),
+    };
+    let last = bounds.size.checked_sub(site.size.into())?;
+    let is_inside = |first: u64, distance: i64| first.checked_add_signed(distance).is_some_and(|offset| offset <= last);
+    let is_aligned = |first: u64, bits: u64| (bounds.start.wrapping_add(first) | bits) & u64::from(site.align - 1) == 0;
+
+    if let Some(Affine { base, step }) = cx.registers.affine(address) {
+        let (low, high) = (cx.first_lane(), LANES - 1 - cx.mask.leading_zeros() as usize);
+        let step = if address.class == Class::Narrow { i64::from(step as i32) } else { step as i64 };
+        let first = offset_of(base.wrapping_add_signed(step.wrapping_mul(low as i64)));
+        let fits =
+            first <= last && is_inside(first, step.checked_mul((high - low) as i64)?) && is_aligned(first, step as u64);
+        let first = bounds.host.wrapping_add(first as usize).wrapping_sub(low.wrapping_mul(step as usize));
+        return fits
+            .then_some(Pattern::Linear { first, step: (step as usize).wrapping_add(bounds.lane_stride as usize) });
+    }
+    let index = if address.class == Class::Narrow { spread::<u32>(cx, address) } else { spread::<u64>(cx, address) }?;
+    let spread = &cx.worker.locator.spreads[index];
+    let first = offset_of(spread.first);
+    if !is_inside(first, spread.lowest.into())
+        || !is_inside(first, spread.highest.into())
+        || !is_aligned(first, spread.bits as u64)
+    {
+        return None;
+    }
+    let first = bounds.host + first as usize;
+    if bounds.lane_stride == 0 {
+        return Some(Pattern::Spread { first, index });
+    }
+    let Locator { spreads, addresses, .. } = &mut cx.worker.locator;
+    for (lane, &offset) in spreads[index].offsets.as_flattened().iter().enumerate() {
+        addresses[lane] = first.wrapping_add_signed(offset as isize).wrapping_add(lane * bounds.lane_stride as usize);
+    }
+    Some(Pattern::Scattered)
+}
+
+#[inline(always)]
+fn owner_index(tag: u64) -> usize {
+    (tag.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 58) as usize
+}
+
+/// The live object that all active lanes are held to, if there is one.
+#[inline(never)]
+fn common_bounds(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option<Bounds> {
     let first = cx.first_lane();
     let value = cx.registers.lane(tag, first);
     let is_common =
@@ -80,160 +147,61 @@ fn common_window(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option
             window
         }
         None if is_common => {
-            let target = judge::raw_address(cx, site, address, first).wrapping_add(site.base);
-            objects::hit(cx, target, cx.mask)?
+            objects::hit(cx, judge::raw_address(cx, site, address, first).wrapping_add(site.base), cx.mask)?
         }
         _ => return None,
     };
-    let fits_space = match site.space {
-        Space::Generic => true,
-        Space::Const => cx.launch.kernel.layout.constants.contains(&window.start),
-        space => space == space_of(window.start),
-    };
-    let is_usable = window.live && window.size >= site.size.into() && judge::is_writable(cx, site, &window);
-    (fits_space && is_usable).then_some(window)
-}
-
-/// An affine address is in bounds if it is for the lowest and the highest active lane.
-#[inline(always)]
-fn linear(
-    mask: Mask,
-    site: &Site,
-    window: &Window,
-    affine: Affine,
-    class: Class,
-    shift: u64,
-    last: u64,
-) -> Option<Pattern> {
-    let (low, high) = (mask.trailing_zeros() as usize, LANES - 1 - mask.leading_zeros() as usize);
-    let (mut offset, mut step) = (affine.at(low).wrapping_add(shift), affine.step as i64);
-    if class == Class::Narrow {
-        (offset, step) = (u64::from(offset as u32), i64::from(step as i32));
+    let space = judge::space_of_object(cx, &window);
+    let host = if space == Space::Shared { window.host - cx.block.shared_address() } else { window.host };
+    let bounds = window.live.then_some(Bounds {
+        start: window.start,
+        size: window.size,
+        host,
+        lane_stride: window.lane_stride,
+        space,
+    })?;
+    if owner.is_some() && space != Space::Local && window.what != What::Heap {
+        cx.worker.locator.owners[owner_index(value)] = Owner { launch: cx.launch.number, tag: value, bounds };
     }
-    let end = offset.checked_add_signed(step.checked_mul((high - low) as i64)?)?;
-    let is_aligned = (window.start.wrapping_add(offset) | step as u64) & u64::from(site.align - 1) == 0;
-    let first = window.host.wrapping_add(offset as usize).wrapping_sub(low.wrapping_mul(step as usize));
-    let step = (step as usize).wrapping_add(window.lane_stride as usize);
-    (offset <= last && end <= last && is_aligned).then_some(Pattern::Linear { first, step })
+    Some(bounds)
 }
 
+/// Indexes the spread of a register that is not affine, unless its addresses lie gigabytes apart.
 #[inline(always)]
-fn offsets<R: Raw>(
-    cx: &mut Cx,
-    site: &Site,
-    window: &Window,
-    address: Value,
-    shift: u64,
-    last: u64,
-) -> Option<Pattern> {
-    let rows = cx.registers.rows::<R>(address, 0);
-    let (shift, mut highest, mut bits) = (R::truncate(shift), 0u32, R::default());
+fn spread<R: Raw>(cx: &mut Cx, address: Value) -> Option<usize> {
+    let (first_lane, locator) = (cx.first_lane(), &mut cx.worker.locator);
+    let stamp = cx.registers.stamp(address.slot);
+    let index = *stamp as usize % locator.spreads.len();
+    if *stamp != 0 && locator.spreads[index].stamp == *stamp && locator.spreads[index].mask == cx.mask {
+        return Some(index);
+    }
+    locator.stamps += 1;
+    *stamp = locator.stamps;
+    let index = locator.stamps as usize % locator.spreads.len();
+    let (spread, rows) = (&mut locator.spreads[index], cx.registers.rows::<R>(address, 0));
+    let first: u64 = cx.registers.row::<R>(rows, first_lane / 32)[first_lane % 32].into();
+    // With this bias, an offset fits in 32 bits when the bits above them are zero.
+    let shift = R::truncate((1u64 << 31).wrapping_sub(first));
+    let (mut lowest, mut highest, mut bits, mut biased) = (0, 0, 0, R::default());
     for (warp, active) in warps(cx.mask) {
-        let (row, offsets) = (cx.registers.row::<R>(rows, warp), &mut cx.worker.locator.offsets[warp]);
+        let row = cx.registers.row::<R>(rows, warp);
         for lane in 0..32 {
-            let offset =
-                std::hint::select_unpredictable(active & LANE_BITS[lane] != 0, row[lane].add(shift), R::default());
-            bits = bits | offset;
-            offsets[lane] = offset.into() as u32;
-            highest = highest.max(offsets[lane]);
+            biased = biased | row[lane].add(shift);
         }
-        if window.lane_stride != 0 {
-            (0..32).for_each(|lane| {
-                offsets[lane] = offsets[lane].wrapping_add((32 * warp + lane) as u32 * window.lane_stride)
-            });
+        let mut offsets = [0; 32];
+        for lane in 0..32 {
+            let keep = i32::from(active & LANE_BITS[lane] != 0).wrapping_neg();
+            offsets[lane] = (row[lane].into() as i32).wrapping_sub(first as i32) & keep;
         }
-    }
-    let bits: u64 = bits.into();
-    let is_inside = bits >> 32 == 0 && u64::from(highest) <= last;
-    (is_inside && (bits | window.start) & u64::from(site.align - 1) == 0)
-        .then_some(Pattern::Offsets { base: window.host })
-}
-
-impl Located {
-    /// The place that all lanes share, if they do.
-    #[inline(always)]
-    pub fn common(&self) -> Option<Checked> {
-        // SAFETY: `linear` found this address in a live object, aligned and with room for the access.
-        if let Pattern::Linear { first, step: 0 } = self.pattern { Some(unsafe { Checked::new(first) }) } else { None }
-    }
-
-    #[inline(always)]
-    pub fn lane(&self, locator: &Locator, lane: usize) -> Option<Checked> {
-        let address = match self.pattern {
-            Pattern::Linear { first, step } => first.wrapping_add(lane.wrapping_mul(step)),
-            Pattern::Offsets { base } => base + locator.offsets[lane / 32][lane % 32] as usize,
-            Pattern::Scattered => locator.addresses[lane],
-        };
-        // SAFETY: `locate` found an allowed lane's address in a live object, aligned and with room for the access.
-        (self.allowed >> lane & 1 != 0).then(|| unsafe { Checked::new(address) })
-    }
-
-    /// A warp's values, where `T` has the size of the access. A lane that is not allowed gets zero or a stray value.
-    #[inline(always)]
-    pub fn read<T: Pod>(&self, locator: &Locator, warp: usize) -> Row<T> {
-        let allowed = warp_mask(self.allowed, warp);
-        let mut row = [T::zeroed(); 32];
-        // SAFETY: as in `lane`. A whole row is read only where every lane is allowed, or by offsets that are all inside.
-        unsafe {
-            match self.pattern {
-                Pattern::Linear { first, step } if allowed == u32::MAX => {
-                    let first = first.wrapping_add((32 * warp).wrapping_mul(step));
-                    if step == size_of::<T>() {
-                        return Checked::new(first).read();
-                    }
-                    (0..32)
-                        .for_each(|lane| row[lane] = Checked::new(first.wrapping_add(lane.wrapping_mul(step))).read());
-                }
-                Pattern::Offsets { base } if allowed.count_ones() > 8 => {
-                    let offsets = &locator.offsets[warp];
-                    if is_contiguous(offsets, size_of::<T>()) {
-                        return Checked::new(base + offsets[0] as usize).read();
-                    }
-                    (0..32).for_each(|lane| row[lane] = Checked::new(base + offsets[lane] as usize).read());
-                }
-                _ => {
-                    for lane in warp_lanes(allowed) {
-                        row[lane] = self.lane(locator, 32 * warp + lane).map_or(T::zeroed(), Checked::read);
-                    }
-                }
-            }
+        for offset in offsets {
+            (lowest, highest, bits) = (lowest.min(offset), highest.max(offset), bits | offset);
         }
-        row
+        spread.offsets[warp] = offsets;
     }
-
-    /// Stores a warp's values for its allowed lanes, where `T` has the size of the access.
-    #[inline(always)]
-    pub fn write<T: Pod>(&self, locator: &Locator, warp: usize, row: &Row<T>) {
-        let (allowed, offsets) = (warp_mask(self.allowed, warp), &locator.offsets[warp]);
-        // SAFETY: as in `lane`. A whole row is written only where every lane is allowed.
-        unsafe {
-            match self.pattern {
-                Pattern::Linear { first, step } if allowed == u32::MAX && step == size_of::<T>() => {
-                    Checked::new(first.wrapping_add(32 * warp * step)).write(*row);
-                }
-                Pattern::Linear { first, step } if allowed == u32::MAX => {
-                    let at = |lane: usize| Checked::new(first.wrapping_add((32 * warp + lane).wrapping_mul(step)));
-                    (0..32).for_each(|lane| at(lane).write(row[lane]));
-                }
-                Pattern::Offsets { base } if allowed == u32::MAX && is_contiguous(offsets, size_of::<T>()) => {
-                    Checked::new(base + offsets[0] as usize).write(*row);
-                }
-                Pattern::Offsets { base } if allowed == u32::MAX => {
-                    (0..32).for_each(|lane| Checked::new(base + offsets[lane] as usize).write(row[lane]));
-                }
-                _ => {
-                    for lane in warp_lanes(allowed) {
-                        self.lane(locator, 32 * warp + lane).inspect(|place| place.write(row[lane]));
-                    }
-                }
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn is_contiguous(offsets: &Row<u32>, size: usize) -> bool {
-    let first = offsets[0];
-    u64::from(offsets[31]) == u64::from(first) + 31 * size as u64
-        && (0..32).fold(0, |wrong, lane| wrong | offsets[lane] ^ (first + (lane * size) as u32)) == 0
+    let is_near = |lane| cx.registers.lane(address, lane).wrapping_add(shift.into()) >> 32 == 0;
+    // Only a stray value in an inactive lane may be far away.
+    let fits = biased.into() >> 32 == 0 || lanes(cx.mask).all(is_near);
+    (spread.mask, spread.stamp) = (cx.mask, if fits { locator.stamps } else { 0 });
+    (spread.first, spread.lowest, spread.highest, spread.bits) = (first, lowest, highest, bits);
+    fits.then_some(index)
 }

@@ -7,6 +7,7 @@
 mod faults;
 mod judge;
 mod locate;
+mod located;
 mod objects;
 
 pub use faults::{Faults, bad_call, bad_free, fault, source_stack, stop, trap};

@@ -12,7 +12,7 @@ use crate::check::{Site, locate};
 use crate::code::{Handler, Value};
 use crate::lower::{Lowering, Result, unsupported};
 use crate::run::simd::vectorized;
-use crate::run::{LANES, lanes, warp_lanes, warps};
+use crate::run::{LANES, lanes, warps};
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let (mnemonic, ty) = (&*instruction.mnemonic, type_of(instruction)?);
@@ -66,14 +66,17 @@ fn shared_add(site: Site) -> Handler {
         let located = locate(cx, &site, op.ins[0], op.ins[1], op.instruction);
         let addends = cx.registers.rows::<u32>(op.ins[2], 0);
         let rows = op.outs.first().map(|&out| cx.begin::<u32>(out, 0));
-        for (warp, active) in warps(cx.mask) {
+        for (warp, _) in warps(cx.mask) {
             let (addends, mut old) = (cx.registers.row::<u32>(addends, warp), [0u32; 32]);
-            for lane in warp_lanes(active) {
-                if let Some(place) = located.lane(&cx.worker.locator, 32 * warp + lane) {
+            located.for_each_lane(
+                &cx.worker.locator,
+                warp,
+                #[inline(always)]
+                |lane, place| {
                     old[lane] = place.read();
                     place.write(old[lane].wrapping_add(addends[lane]));
-                }
-            }
+                },
+            );
             rows.inspect(|&rows| *cx.registers.row_mut(rows, warp) = old);
         }
         if let Some(rows) = rows {

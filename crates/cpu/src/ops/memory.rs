@@ -86,10 +86,16 @@ fn load<T: Lane + Pod, const N: usize>(site: Site, polls: bool) -> Handler {
         }
         let targets: [_; N] = std::array::from_fn(|index| cx.begin::<T::Raw>(op.outs[index], index as u32));
         for (warp, _) in warps(cx.mask) {
-            let values: Row<[T; N]> = located.read(&cx.worker.locator, warp);
-            for index in 0..N {
-                let row = cx.registers.row_mut::<T::Raw>(targets[index], warp);
-                (0..32).for_each(|lane| row[lane] = values[lane][index].put());
+            if size_of::<[T; N]>() == size_of::<T::Raw>() && N == 1 {
+                located.read(&cx.worker.locator, warp, cx.registers.row_mut::<T::Raw>(targets[0], warp));
+                continue;
+            }
+            let mut values: Row<[T; N]> = [[T::zeroed(); N]; 32];
+            located.read(&cx.worker.locator, warp, &mut values);
+            for (index, &rows) in targets.iter().enumerate() {
+                for (lane, values) in cx.registers.row_mut::<T::Raw>(rows, warp).iter_mut().zip(&values) {
+                    *lane = values[index].put();
+                }
             }
         }
         for index in 0..N {
@@ -106,10 +112,15 @@ fn store<T: Lane + Pod, const N: usize>(site: Site, _is_strong: bool) -> Handler
             *rows = cx.registers.rows::<T::Raw>(op.ins[2 + index], index as u32);
         }
         for (warp, _) in warps(located.allowed) {
+            if size_of::<[T; N]>() == size_of::<T::Raw>() && N == 1 {
+                located.write(&cx.worker.locator, warp, cx.registers.row::<T::Raw>(sources[0], warp));
+                continue;
+            }
             let mut values = [[T::zeroed(); N]; 32];
             for (index, &rows) in sources.iter().enumerate() {
-                let row = cx.registers.row::<T::Raw>(rows, warp);
-                (0..32).for_each(|lane| values[lane][index] = T::get(row[lane]));
+                for (values, &lane) in values.iter_mut().zip(cx.registers.row::<T::Raw>(rows, warp)) {
+                    values[index] = T::get(lane);
+                }
             }
             located.write(&cx.worker.locator, warp, &values);
         }

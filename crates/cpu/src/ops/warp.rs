@@ -78,7 +78,10 @@ fn shuffle(operands: &Operands, source: impl Fn(u32, u32, u32, u32) -> (u32, boo
         sources[lane] = std::hint::select_unpredictable(is_valid, from, own);
         valid |= crate::run::LANE_BITS[lane] & u32::from(is_valid).wrapping_neg();
     }
-    (sources.map(|source| values[source as usize % 32]), valid)
+    for source in &mut sources {
+        *source = values[*source as usize % 32];
+    }
+    (sources, valid)
 }
 
 #[inline(always)]
@@ -195,8 +198,8 @@ fn handler<E: Exchange, const INPUTS: usize>() -> Handler {
         let value = op.outs.first().filter(|out| out.class == Class::Narrow).map(|&out| (out, cx.begin::<u32>(out, 0)));
         let mut predicates = [0; WARPS];
         for (warp, _) in warps(cx.mask) {
-            let operands =
-                Operands { rows: inputs.map(|rows| cx.registers.row(rows, warp)), predicates: warp_mask(votes, warp) };
+            let row = |index: usize| cx.registers.row(inputs[index], warp);
+            let operands = Operands { rows: [row(0), row(1), row(2)], predicates: warp_mask(votes, warp) };
             let (row, bits) = E::exchange(&operands, members[warp]);
             predicates[warp] = bits;
             value.inspect(|&(_, rows)| *cx.registers.row_mut(rows, warp) = row);

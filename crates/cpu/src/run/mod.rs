@@ -48,5 +48,11 @@ pub fn warp_lanes(mut mask: u32) -> impl Iterator<Item = usize> {
 /// The warps that have a lane in the mask, with their part of it.
 #[inline(always)]
 pub fn warps(mask: Mask) -> impl Iterator<Item = (usize, u32)> {
-    bytemuck::cast::<Mask, [u32; WARPS]>(mask).into_iter().enumerate().filter(|&(_, lanes)| lanes != 0)
+    // Walking a set of warps, and not counting to four, keeps callers' loop bodies from being copied four times.
+    let parts = bytemuck::cast::<Mask, [u32; WARPS]>(mask);
+    let mut active = 0;
+    for (warp, lanes) in parts.into_iter().enumerate() {
+        active |= lanes.min(1) << warp;
+    }
+    warp_lanes(active).map(move |warp| (warp % WARPS, parts[warp % WARPS]))
 }

@@ -5,6 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::simd::shared;
 use super::{LANES, Mask, WARPS, warps};
 use crate::code::{Class, Code, Value};
 
@@ -63,6 +64,7 @@ struct Shape {
     affine: Affine,
     is_affine: bool,
     has_lanes: bool,
+    stamp: u64,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -154,13 +156,20 @@ impl Registers {
     /// Makes an input's rows readable. Inputs that are in use together need different `positions`.
     #[inline(always)]
     pub fn rows<R: Raw>(&mut self, value: Value, position: u32) -> Rows {
-        if let Some(bits) = self.uniform(value) {
-            let rows = Rows { warps: 0, ..Registers::rows_of::<R>(2 * position) };
-            *self.row_mut(rows, 0) = [R::truncate(bits); 32];
-            return rows;
+        if value.class != Class::Constant && self.shapes[value.slot as usize].has_lanes {
+            return Registers::rows_of::<R>(value.slot);
         }
-        self.fill::<R>(value.slot);
-        Registers::rows_of::<R>(value.slot)
+        shared!(match self.uniform(value) {
+            Some(bits) => {
+                let rows = Rows { warps: 0, ..Registers::rows_of::<R>(2 * position) };
+                *self.row_mut(rows, 0) = [R::truncate(bits); 32];
+                rows
+            }
+            None => {
+                self.fill::<R>(value.slot);
+                Registers::rows_of::<R>(value.slot)
+            }
+        })
     }
 
     #[inline(always)]
@@ -190,29 +199,39 @@ impl Registers {
 
     #[inline(always)]
     pub fn set_affine(&mut self, slot: u32, affine: Affine) {
-        self.shapes[slot as usize] = Shape { affine, is_affine: true, has_lanes: false };
+        let shape = &mut self.shapes[slot as usize];
+        (shape.affine, shape.is_affine, shape.has_lanes) = (affine, true, false);
     }
 
     /// Declares that the slot's rows hold its value.
     #[inline(always)]
     pub fn set_lanes(&mut self, slot: u32) {
         let shape = &mut self.shapes[slot as usize];
-        (shape.is_affine, shape.has_lanes) = (false, true);
+        (shape.is_affine, shape.has_lanes, shape.stamp) = (false, true, 0);
+    }
+
+    /// A number with which to recognise a value that is not affine. Writing the slot's lanes makes it zero.
+    #[inline(always)]
+    pub fn stamp(&mut self, slot: u32) -> &mut u64 {
+        &mut self.shapes[slot as usize].stamp
     }
 
     /// Copies the lanes of `mask` from `source` into a slot, and keeps the slot's other lanes.
     #[inline(always)]
     pub fn blend<R: Raw>(&mut self, slot: u32, source: Rows, mask: Mask) {
-        self.fill::<R>(slot);
-        self.set_lanes(slot);
-        for (warp, lanes) in warps(mask) {
-            let new = *self.row::<R>(source, warp);
-            let old = self.row_mut::<R>(Registers::rows_of::<R>(slot), warp);
-            *old = select(lanes, &new, old);
-        }
+        shared!({
+            self.fill::<R>(slot);
+            self.set_lanes(slot);
+            for (warp, lanes) in warps(mask) {
+                let new = *self.row::<R>(source, warp);
+                let old = self.row_mut::<R>(Registers::rows_of::<R>(slot), warp);
+                *old = select(lanes, &new, old);
+            }
+        });
     }
 
     /// Like `blend`, for an affine source.
+    #[inline(never)]
     pub fn blend_affine<R: Raw>(&mut self, slot: u32, affine: Affine, mask: Mask) {
         let shape = &self.shapes[slot as usize];
         if !shape.is_affine || shape.affine != affine {

@@ -1,34 +1,62 @@
-//! Compiles each handler for the best instructions that this processor has.
+//! Compiles hot code for the best instructions that this processor has.
+//!
+//! The code that is passed in, and everything hot inside it, must be `#[inline(always)]`, or it keeps the
+//! baseline's instructions. Iterator adaptors such as `fold` are often not inlined, so hot loops are `for` loops.
 
 use super::Cx;
 use crate::code::{Handler, Op};
 
-/// `body` and everything hot inside it must be `#[inline(always)]`, or it keeps the baseline's instructions.
 #[inline(always)]
 pub fn handler(body: impl Fn(&mut Cx, &Op) + Send + Sync + 'static) -> Handler {
     #[cfg(target_arch = "x86_64")]
-    if has_avx2() {
-        // SAFETY: the processor has every feature that `with_avx2` enables.
-        return unsafe { with_avx2(body) };
+    if *avx2::PRESENT {
+        // SAFETY: the processor has every feature that the function enables.
+        return unsafe { avx2::handler(body) };
     }
     Box::new(body)
 }
 
+/// For code that many handlers share. Inlining it into each would only fill the instruction cache.
+#[inline(always)]
+pub fn run<R>(body: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if *avx2::PRESENT {
+        // SAFETY: the processor has every feature that the function enables.
+        return unsafe { avx2::run(body) };
+    }
+    baseline(body)
+}
+
+#[inline(never)]
+fn baseline<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
 #[cfg(target_arch = "x86_64")]
-fn has_avx2() -> bool {
+mod avx2 {
     use std::arch::is_x86_feature_detected as has;
-    has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("lzcnt") && has!("popcnt")
+    use std::sync::LazyLock;
+
+    use super::{Cx, Handler, Op};
+
+    pub static PRESENT: LazyLock<bool> = LazyLock::new(|| {
+        has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("lzcnt") && has!("popcnt")
+    });
+
+    /// A closure inherits the features of the function that makes it.
+    #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
+    pub fn handler(body: impl Fn(&mut Cx, &Op) + Send + Sync + 'static) -> Handler {
+        Box::new(move |cx, op| body(cx, op))
+    }
+
+    #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
+    #[inline(never)]
+    pub fn run<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
 }
 
-/// A closure inherits the features of the function that makes it.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
-#[expect(clippy::redundant_closure, reason = "the new closure is what carries the features")]
-fn with_avx2(body: impl Fn(&mut Cx, &Op) + Send + Sync + 'static) -> Handler {
-    Box::new(move |cx, op| body(cx, op))
-}
-
-/// A handler for an operation on one or two vectors of lanes.
+/// A handler whose body works on vectors of lanes.
 macro_rules! vectorized {
     (|$cx:ident, $op:ident| $body:expr) => {
         $crate::run::simd::handler(
@@ -38,3 +66,14 @@ macro_rules! vectorized {
     };
 }
 pub(crate) use vectorized;
+
+/// Evaluates an expression out of line, with SIMD.
+macro_rules! shared {
+    ($body:expr) => {
+        $crate::run::simd::run(
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+pub(crate) use shared;

@@ -1,0 +1,158 @@
+//! Moves the data of an access that has been checked.
+
+use bytemuck::Pod;
+
+use super::Locator;
+use crate::memory::raw::Checked;
+use crate::run::{Mask, Row, warp_lanes, warp_mask};
+
+/// Lanes are moved this many at a time: one SIMD register of words.
+const RUN: usize = 8;
+
+/// Where each lane's access goes. It holds until the next call of [`super::locate`].
+#[derive(Clone, Copy)]
+pub struct Located {
+    /// The active lanes whose access is allowed.
+    pub allowed: Mask,
+    pattern: Pattern,
+}
+
+/// Host addresses. That of an allowed lane is in a live object, aligned, and has room for the access.
+#[derive(Clone, Copy)]
+pub(super) enum Pattern {
+    /// `first + lane * step`
+    Linear { first: usize, step: usize },
+    /// `first` plus the offsets of one of the locator's spreads. Every lane of an active warp can be read.
+    Spread { first: usize, index: usize },
+    /// The locator's `addresses`.
+    Scattered,
+}
+
+impl Located {
+    #[inline(always)]
+    pub(super) fn new(allowed: Mask, pattern: Pattern) -> Located {
+        Located { allowed, pattern }
+    }
+
+    /// The place that all lanes share, if they do.
+    #[inline(always)]
+    pub fn common(&self) -> Option<Checked> {
+        // SAFETY: it is the address of an allowed lane; see `Pattern`.
+        if let Pattern::Linear { first, step: 0 } = self.pattern { Some(unsafe { Checked::new(first) }) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn lane(&self, locator: &Locator, lane: usize) -> Option<Checked> {
+        let address = self.address(locator, lane / 32, lane % 32);
+        // SAFETY: it is the address of an allowed lane; see `Pattern`.
+        (self.allowed >> lane & 1 != 0).then(|| unsafe { Checked::new(address) })
+    }
+
+    /// Visits a warp's allowed lanes, lowest first.
+    #[inline(always)]
+    pub fn for_each_lane(&self, locator: &Locator, warp: usize, mut visit: impl FnMut(usize, Checked)) {
+        for lane in warp_lanes(warp_mask(self.allowed, warp)) {
+            // SAFETY: it is the address of an allowed lane; see `Pattern`.
+            visit(lane, unsafe { Checked::new(self.address(locator, warp, lane)) });
+        }
+    }
+
+    #[inline(always)]
+    fn address(&self, locator: &Locator, warp: usize, lane: usize) -> usize {
+        match self.pattern {
+            Pattern::Linear { first, step } => first.wrapping_add((32 * warp + lane).wrapping_mul(step)),
+            Pattern::Spread { first, index } => {
+                first.wrapping_add_signed(locator.spreads[index].offsets[warp][lane] as isize)
+            }
+            Pattern::Scattered => locator.addresses[32 * warp + lane],
+        }
+    }
+
+    /// Reads a warp's values, where `T` has the size of the access. An active lane that is not allowed gets zero.
+    #[inline(always)]
+    pub fn read<T: Pod>(&self, locator: &Locator, warp: usize, row: &mut Row<T>) {
+        let allowed = warp_mask(self.allowed, warp);
+        // SAFETY: several lanes are read at once only where each of them can be; see `Pattern`.
+        let at = |address| unsafe { Checked::new(address) };
+        match self.pattern {
+            Pattern::Linear { step, .. } if allowed == u32::MAX && step == size_of::<T>() => {
+                *row = at(self.address(locator, warp, 0)).read();
+            }
+            Pattern::Linear { .. } if allowed == u32::MAX => {
+                for (lane, value) in row.iter_mut().enumerate() {
+                    *value = at(self.address(locator, warp, lane)).read();
+                }
+            }
+            Pattern::Spread { first, index } if allowed.count_ones() > 8 => {
+                let offsets = locator.spreads[index].offsets[warp].as_chunks::<RUN>().0;
+                let place = |offset: i32| at(first.wrapping_add_signed(offset as isize));
+                for (values, offsets) in row.as_chunks_mut::<RUN>().0.iter_mut().zip(offsets) {
+                    if has_step(offsets, size_of::<T>()) {
+                        *values = place(offsets[0]).read();
+                    } else if has_step(offsets, 0) {
+                        *values = [place(offsets[0]).read(); RUN];
+                    } else {
+                        for lane in 0..RUN {
+                            values[lane] = place(offsets[lane]).read();
+                        }
+                    }
+                }
+            }
+            _ => {
+                *row = [T::zeroed(); 32];
+                self.for_each_lane(
+                    locator,
+                    warp,
+                    #[inline(always)]
+                    |lane, place| row[lane] = place.read(),
+                );
+            }
+        }
+    }
+
+    /// Stores a warp's values for its allowed lanes, where `T` has the size of the access.
+    #[inline(always)]
+    pub fn write<T: Pod>(&self, locator: &Locator, warp: usize, row: &Row<T>) {
+        let is_whole = warp_mask(self.allowed, warp) == u32::MAX;
+        // SAFETY: several lanes are written at once only where each of them is allowed; see `Pattern`.
+        let at = |address| unsafe { Checked::new(address) };
+        match self.pattern {
+            Pattern::Linear { step, .. } if is_whole && step == size_of::<T>() => {
+                at(self.address(locator, warp, 0)).write(*row)
+            }
+            Pattern::Linear { .. } if is_whole => {
+                for (lane, &value) in row.iter().enumerate() {
+                    at(self.address(locator, warp, lane)).write(value);
+                }
+            }
+            Pattern::Spread { first, index } if is_whole => {
+                let offsets = locator.spreads[index].offsets[warp].as_chunks::<RUN>().0;
+                let place = |offset: i32| at(first.wrapping_add_signed(offset as isize));
+                for (values, offsets) in row.as_chunks::<RUN>().0.iter().zip(offsets) {
+                    if has_step(offsets, size_of::<T>()) {
+                        place(offsets[0]).write(*values);
+                    } else {
+                        for lane in 0..RUN {
+                            place(offsets[lane]).write(values[lane]);
+                        }
+                    }
+                }
+            }
+            _ => self.for_each_lane(
+                locator,
+                warp,
+                #[inline(always)]
+                |lane, place| place.write(row[lane]),
+            ),
+        }
+    }
+}
+
+#[inline(always)]
+fn has_step(offsets: &[i32; RUN], step: usize) -> bool {
+    let mut expected = [0; RUN];
+    for (lane, offset) in expected.iter_mut().enumerate() {
+        *offset = offsets[0].wrapping_add((lane * step) as i32);
+    }
+    i64::from(offsets[RUN - 1]) - i64::from(offsets[0]) == ((RUN - 1) * step) as i64 && *offsets == expected
+}
