@@ -185,8 +185,8 @@ fn spread<R: Raw>(cx: &mut Cx, address: Value) -> Option<usize> {
     let (mut lowest, mut highest, mut bits, mut biased) = (0, 0, 0, R::default());
     for (warp, active) in warps(cx.mask) {
         let row = cx.registers.row::<R>(rows, warp);
-        for lane in 0..32 {
-            biased = biased | row[lane].add(shift);
+        for address in row {
+            biased = biased | address.add(shift);
         }
         let mut offsets = [0; 32];
         for lane in 0..32 {

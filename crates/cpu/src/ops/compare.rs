@@ -107,7 +107,7 @@ fn as_number(ty: Type, is_pair: bool) -> Handler {
         None if is_pair => 0xFFFF,
         None => u32::MAX.into(),
     };
-    scalar(move |[low, high, ..]| low * truth | if is_pair { (high * truth) << 16 } else { 0 })
+    scalar(move |[low, high, ..]| (low * truth) | if is_pair { (high * truth) << 16 } else { 0 })
 }
 
 fn comparison(

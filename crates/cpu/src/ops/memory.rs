@@ -98,8 +98,8 @@ fn load<T: Lane + Pod, const N: usize>(site: Site, polls: bool) -> Handler {
                 }
             }
         }
-        for index in 0..N {
-            cx.commit::<T::Raw>(op.outs[index], targets[index]);
+        for (&out, rows) in op.outs.iter().zip(targets) {
+            cx.commit::<T::Raw>(out, rows);
         }
     })
 }
