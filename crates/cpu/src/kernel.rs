@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use origin::Plan;
-use ptx::{FunctionId, GlobalId, Module, Opcode, Space, Symbol, VarId, Variable};
+use ptx::{FunctionId, GlobalId, Module, Opcode, Operand, Space, Symbol, VarId, Variable};
 use rustc_hash::FxHashMap;
 
 use crate::code::Code;
@@ -18,11 +18,17 @@ const MOST_LOCAL: u64 = 512 << 10;
 /// The gap after a shared variable, where the shared window has room for it.
 const SHARED_GAP: u64 = 2048;
 
+/// Holds the offset of the shared memory that the system sets aside for cooperative groups, whose headers count on
+/// [`RESERVED_SIZE`] bytes there.
+pub const RESERVED_REGISTER: &str = "%reserved_smem_offset_1";
+const RESERVED_SIZE: u64 = 288;
+
 /// A variable in shared memory, whichever scope declares it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SharedVariable {
     Global(GlobalId),
     Own(FunctionId, VarId),
+    Reserved,
 }
 
 pub struct Kernel {
@@ -72,6 +78,7 @@ impl Kernel {
         // Gaps must leave room for the largest dynamic size below the limit.
         let spare = SHARED_OFFSET_LIMIT
             - 2 * FIRST_SHARED_OFFSET
+            - RESERVED_SIZE
             - if has_dynamic { MOST_SHARED } else { resources.static_shared.min(MOST_SHARED) };
         let gap = (spare / shared.len().max(1) as u64).min(SHARED_GAP) / 2;
         let mut next = FIRST_SHARED_OFFSET;
@@ -81,7 +88,15 @@ impl Kernel {
             let window = Window::new(SHARED_BASE + offset, variable.size(), offset as usize, What::Shared(index));
             (*id, variable.name.clone(), window)
         };
-        let shared = (0..).zip(&shared).map(place).collect();
+        let mut shared: Vec<_> = (0..).zip(&shared).map(place).collect();
+        let mut operands = reachable.functions.iter().flat_map(instructions).flat_map(|i| &i.operands);
+        if operands.any(|operand| matches!(operand, Operand::Special(name) if &**name == RESERVED_REGISTER)) {
+            let offset = next.next_multiple_of(16);
+            next = offset + RESERVED_SIZE;
+            let what = What::Shared(shared.len() as u32);
+            let window = Window::new(SHARED_BASE + offset, RESERVED_SIZE, offset as usize, what);
+            shared.push((SharedVariable::Reserved, RESERVED_REGISTER.into(), window));
+        }
 
         let may_wait = reachable.functions.iter().flat_map(instructions).any(|instruction| {
             let is_global = matches!(instruction.mnemonic.space(), Space::Global | Space::Generic);

@@ -4,8 +4,9 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use crate::code::{Class, Handler, Value};
+use crate::kernel::{RESERVED_REGISTER, SharedVariable};
 use crate::lower::{Lowering, Result, unsupported};
-use crate::memory::FRAME_BITS;
+use crate::memory::{FRAME_BITS, SHARED_BASE};
 use crate::run::simd::vectorized;
 use crate::run::{Affine, Cx, LANES, MULTIPROCESSORS, Row, warps};
 
@@ -44,6 +45,12 @@ pub fn read(lowering: &mut Lowering, name: &str) -> Result<Value> {
         "%total_smem_size" | "%aggr_smem_size" => {
             let fixed = kernel.resources.static_shared;
             uniform(move |cx| fixed + u64::from(cx.launch.geometry.dynamic_shared))
+        }
+        RESERVED_REGISTER => {
+            let Some((.., window)) = kernel.shared.iter().find(|(id, ..)| *id == SharedVariable::Reserved) else {
+                return unsupported(format!("`{name}` can only be read as an operand of its own"));
+            };
+            return Ok(Value::constant(window.start - SHARED_BASE));
         }
         "%envreg1" => uniform(|cx| cx.launch.workspace >> 32),
         "%envreg2" => uniform(|cx| cx.launch.workspace),
