@@ -88,21 +88,30 @@ impl Libraries {
         self.folder.join(DRIVER_FOLDER)
     }
 
-    /// The loader's variables that put warpgrind into a program. The user's own entries are kept.
+    /// The variables that put warpgrind into a program. The user's own entries are kept.
     pub fn environment(&self, driver: &Driver) -> Vec<(&'static str, OsString)> {
-        let list = |variable, ours: PathBuf, ours_first: bool| {
-            let mut entries: Vec<_> = env::var_os(variable).filter(|theirs| !theirs.is_empty()).into_iter().collect();
-            entries.insert(if ours_first { 0 } else { entries.len() }, ours.into());
-            (variable, entries.join(":".as_ref()))
-        };
         match driver {
-            // AddressSanitizer, for one, insists on being the first library to be preloaded.
-            Driver::Virtual => {
-                vec![list("LD_PRELOAD", self.cuda(), false), list("LD_AUDIT", self.folder.join(AUDIT_NAME), true)]
-            }
-            Driver::Real(_) => vec![list("LD_LIBRARY_PATH", self.driver_folder(), true)],
+            Driver::Virtual => vec![
+                appended("LD_PRELOAD", self.cuda()),
+                appended("LD_AUDIT", self.folder.join(AUDIT_NAME)),
+                // AddressSanitizer refuses to start behind a preloaded library, in case that replaces `malloc`.
+                appended("ASAN_OPTIONS", "verify_asan_link_order=0"),
+            ],
+            Driver::Real(_) => vec![prepended("LD_LIBRARY_PATH", self.driver_folder())],
         }
     }
+}
+
+fn appended(variable: &'static str, entry: impl Into<OsString>) -> (&'static str, OsString) {
+    (variable, colon_list([env::var_os(variable), Some(entry.into())]))
+}
+
+fn prepended(variable: &'static str, entry: impl Into<OsString>) -> (&'static str, OsString) {
+    (variable, colon_list([Some(entry.into()), env::var_os(variable)]))
+}
+
+fn colon_list(entries: [Option<OsString>; 2]) -> OsString {
+    entries.into_iter().flatten().filter(|entry| !entry.is_empty()).collect::<Vec<_>>().join(":".as_ref())
 }
 
 /// Code is loaded from the folder, so nobody else may be able to write to it.

@@ -67,6 +67,11 @@ fn separate_compilation() {
 }
 
 #[test]
+fn host_code_under_address_sanitizer() {
+    check_both(OVERRUN, &[build("overrun", &[OVERRUN], &format!("{USUAL_FLAGS} -Xcompiler -fsanitize=address"))]);
+}
+
+#[test]
 fn child_of_a_shell() {
     check_both(OVERRUN, &["sh".into(), "-c".into(), r#""$0" | cat"#.into(), build("overrun", &[OVERRUN], USUAL_FLAGS)]);
 }
