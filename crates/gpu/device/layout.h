@@ -42,6 +42,7 @@ struct Index {
 };
 
 constexpr u32 MAX_PROBES = 64;
+constexpr u32 SHORTCUT_SHIFT = 16, SHORTCUTS = 1 << 16;
 
 // A pointer this close to a packed object's end may be a biased pointer to its neighbour.
 constexpr u64 AMBIGUOUS_TAIL = 1024;

@@ -88,3 +88,11 @@ ROUTINE Tag __wg_resolve(u64 pointer) {
   if (object.word & IS_HEAP && __wg_module.flags & CALLS_FREE) return special(MORTAL, object.start, size);
   return {object.start, object.start + size};
 }
+
+// What the inline look-up does, for functions that are too large to have it.
+ROUTINE Tag __wg_look_up(u64 pointer) {
+  if (__isLocal((void*)pointer)) return TRUSTED;
+  Object shortcut = read((Object*)__wg_module.shortcuts + (pointer >> SHORTCUT_SHIFT) % SHORTCUTS);
+  Tag tag = {shortcut.start, shortcut.word};
+  return tag.lo <= pointer && pointer < tag.hi ? tag : __wg_resolve(pointer);
+}

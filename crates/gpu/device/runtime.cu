@@ -122,3 +122,12 @@ ROUTINE u32 __wg_check(u64 raw, u32 size, u64 lo, u64 hi, u32 site_bits, u32 lau
   __wg_record(verdict.cause, address, size, verdict.object.start, verdict.object.word, site.index(), launch, path);
   return 0;
 }
+
+// What the inline test does, for functions that are too large to have it.
+ROUTINE u32 __wg_test(u64 raw, u32 size, u64 lo, u64 hi, u32 site_bits, u32 launch, u64 path) {
+  Site site = {site_bits};
+  i64 address = raw + window(site.space());
+  bool inside = address >= i64(lo) && address <= i64(hi - size) && !(raw & (site.alignment() - 1));
+  if (inside && (site.space() != GLOBAL || __isGlobal((void*)raw))) return 1;
+  return __wg_check(raw, size, lo, hi, site_bits, launch, path);
+}

@@ -141,7 +141,19 @@ impl Writer<'_> {
     fn report_trap(&mut self, at: InstId, message: String) {
         let site = self.call_site(at);
         let arguments: Vec<Argument> = [(Type::B64, message)].into_iter().chain(self.whereabouts(site)).collect();
-        self.code.call("__wg_trap", &arguments, None);
+        self.code.call("__wg_trap", &arguments, &[]);
+    }
+
+    /// A check or a step may call the runtime, and no other call may come between an argument's store and its own.
+    pub fn postpone_argument(&mut self, store: InstId) {
+        let values = self.body.instruction(store).operands.iter().flat_map(Operand::elements).filter_map(Operand::reg);
+        // There is no `mov` for bytes, and compilers do not keep arguments in them.
+        let copies = values.filter(|&reg| self.body.reg_type(reg).size() > 1).map(|reg| {
+            let ty = self.body.reg_type(reg);
+            (reg, self.code.compute(ty, format_args!("mov.b{}", ty.bits()), format_args!("{}", self.printer.reg(reg))))
+        });
+        let copies = copies.collect();
+        self.pending_arguments.push((store, copies));
     }
 
     pub fn call(&mut self, at: InstId) {
@@ -150,11 +162,15 @@ impl Writer<'_> {
         let stores = std::mem::take(&mut self.pending_arguments);
         if call.direct().and_then(|callee| SystemCall::of(self.program.module, callee)) == Some(SystemCall::AssertFail)
         {
-            let message = self.stored_value(&stores, call.arguments.first()).unwrap_or_else(|| "0".to_owned());
+            let message = self
+                .stored_value(stores.iter().map(|(store, _)| *store), call.arguments.first())
+                .unwrap_or_else(|| "0".to_owned());
             self.when_guarded(instruction, |writer| writer.report_trap(at, message));
         }
         let redirected = self.hidden_arguments(at, &call);
-        stores.into_iter().for_each(|store| self.original(store));
+        for (store, copies) in stores {
+            self.instruction(self.body.instruction(store), "", &[], &copies);
+        }
         let Some((callee, hidden)) = redirected else { return self.original(at) };
 
         self.code.verbatim("\t{");
@@ -177,9 +193,9 @@ impl Writer<'_> {
     }
 
     /// What one of `stores` puts into `argument`.
-    fn stored_value(&self, stores: &[InstId], argument: Option<&Operand>) -> Option<String> {
+    fn stored_value(&self, mut stores: impl Iterator<Item = InstId>, argument: Option<&Operand>) -> Option<String> {
         let place = (own_variable(argument?)?, 0);
-        stores.iter().find_map(|&store| match self.body.instruction(store).operands.as_slice() {
+        stores.find_map(|store| match self.body.instruction(store).operands.as_slice() {
             [address, value] if address.own_variable() == Some(place) => Some(self.printer.operand(value).to_string()),
             _ => None,
         })

@@ -34,6 +34,14 @@ impl Writer<'_> {
         }
     }
 
+    /// One instruction with no inline test. `can_drop` is as for a segment.
+    pub fn compact(&mut self, at: InstId, checks: &[Check], can_drop: bool) {
+        self.slow(at, checks, can_drop);
+        if !can_drop {
+            self.fast(at, &EarlyResults::default());
+        }
+    }
+
     fn tests(&mut self, segment: &Segment, slow: &str) -> EarlyResults {
         let mut results = EarlyResults::default();
         for stage in 0..=segment.tests.iter().map(|test| test.stage).max().unwrap_or(0) {
@@ -46,9 +54,13 @@ impl Writer<'_> {
                 self.instruction(instruction, "", &own, &sources);
                 results.insert(*at, own);
             }
-            let tests = segment.tests.iter().filter(|test| test.stage == stage);
-            let failures: Vec<String> = tests.map(|test| self.test(test, &results)).collect();
-            if let Some(failed) = self.any(failures) {
+            // Folding each test in at once spares predicate registers, of which a thread has few.
+            let mut failed = None;
+            for test in segment.tests.iter().filter(|test| test.stage == stage) {
+                let own = self.test(test, &results);
+                failed = self.any(failed.into_iter().chain([own]).collect());
+            }
+            if let Some(failed) = failed {
                 emit!(self.code, "@{failed} bra {slow}");
             }
         }
@@ -180,18 +192,18 @@ impl Writer<'_> {
 
     fn fast(&mut self, at: InstId, early: &EarlyResults) {
         match early.get(&at) {
-            Some(results) => results.iter().for_each(|(reg, spare)| self.set("", *reg, spare)),
+            Some(results) => results.iter().for_each(|(reg, spare)| self.set(*reg, spare)),
             None => self.original(at),
         }
         self.steps(at);
     }
 
-    fn set(&mut self, guard: &str, reg: RegId, value: &str) {
+    fn set(&mut self, reg: RegId, value: &str) {
         let name = self.printer.reg(reg);
         match self.body.reg_type(reg) {
-            Type::Pred => emit!(self.code, "{guard}mov.pred {name}, {value}"),
-            ty if ty.size() == 1 => emit!(self.code, "{guard}cvt.u8.u32 {name}, {value}"),
-            ty => emit!(self.code, "{guard}mov.b{} {name}, {value}", ty.bits()),
+            Type::Pred => emit!(self.code, "mov.pred {name}, {value}"),
+            ty if ty.size() == 1 => emit!(self.code, "cvt.u8.u16 {name}, {value}"),
+            ty => emit!(self.code, "mov.b{} {name}, {value}", ty.bits()),
         }
     }
 
@@ -205,23 +217,26 @@ impl Writer<'_> {
         self.when_guarded(instruction, |writer| {
             let refusals = checks.iter().map(|check| writer.ask(at, check)).collect();
             let (Some(refused), true) = (writer.any(refusals), can_drop) else { return };
-            writer.instruction(instruction, &format!("@!{refused} "), &[], &[]);
-            let guard = format!("@{refused} ");
-            for reg in written(instruction) {
-                let zero = writer.zero(writer.body.reg_type(reg));
-                writer.set(&guard, reg, &zero);
-            }
+            // The results are set without a guard, or the assembler would keep their old values alive everywhere.
+            let results: Vec<_> =
+                written(instruction).map(|reg| (reg, writer.zero(writer.body.reg_type(reg)))).collect();
+            writer.instruction(instruction, &format!("@!{refused} "), &results, &[]);
+            results.iter().for_each(|(reg, result)| writer.set(*reg, result));
             writer.steps(at);
-            writer.poison(at, &guard);
+            writer.poison(at, &format!("@{refused} "));
         });
     }
 
+    /// A register that can stand in for one of type `ty`, and holds zero.
     fn zero(&mut self, ty: Type) -> String {
-        if ty != Type::B128 {
-            return "0".to_owned();
+        match ty.bits() {
+            8 => compute!(self.code, Type::B16, "mov.b16", "0"),
+            128 => {
+                let half = self.zero(Type::B64);
+                compute!(self.code, ty, "mov.b128", "{{{half}, {half}}}")
+            }
+            bits => compute!(self.code, ty, "mov.b{bits}", "0"),
         }
-        let half = compute!(self.code, Type::B64, "mov.b64", "0");
-        format!("{{{half}, {half}}}")
     }
 
     /// Writes code that runs only if the instruction would.
@@ -263,8 +278,8 @@ impl Writer<'_> {
             vec![(Type::B64, raw), (Type::B32, self.size(access.size)), (Type::B64, lo), (Type::B64, hi)];
         arguments.extend(self.whereabouts(bits.encode()));
         let allowed = self.code.register(Type::B32);
-        let load = format!("ld.param.b32 {allowed}, [__wg_result]");
-        self.code.call("__wg_check", &arguments, Some((".b32 __wg_result", &load)));
+        let routine = if self.is_compact { "__wg_test" } else { "__wg_check" };
+        self.code.call(routine, &arguments, &[(Type::B32, allowed.clone())]);
         compute!(self.code, Type::Pred, "setp.eq.b32", "{allowed}, 0")
     }
 }

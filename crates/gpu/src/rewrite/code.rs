@@ -127,16 +127,32 @@ impl Code {
         arguments.iter().enumerate().map(pass).collect()
     }
 
-    /// Calls a routine of the runtime. `result` is the declaration of `__wg_result`, and the load from it.
-    pub fn call(&mut self, routine: &str, arguments: &[Argument], result: Option<(&str, &str)>) {
-        self.verbatim("\t{");
+    /// Calls a routine of the runtime, and loads its results, which have one type, into the given registers.
+    ///
+    /// The call goes through a pointer. That makes the assembler keep to the standard convention, in which the routine
+    /// saves the registers that it needs; for a direct call it would make room for them all through the caller.
+    pub fn call(&mut self, routine: &str, arguments: &[Argument], results: &[Argument]) {
+        let pointer = compute!(self, Type::B64, "mov.u64", "{routine}");
+        let result = |name| match results {
+            [] => None,
+            [(ty, _)] => Some(format!(".param .{ty} {name}")),
+            [(ty, _), ..] => {
+                Some(format!(".param .align {} .b8 {name}[{}]", ty.size(), results.len() as u32 * ty.size()))
+            }
+        };
+        let prototype = self.label();
+        let returns = result("_").map_or(String::new(), |result| format!("({result}) "));
+        let takes = commas(arguments.iter().map(|(ty, _)| format!(".param .{ty} _")));
+        self.verbatim(format_args!("\t{{\n{prototype}: .callprototype {returns}_ ({takes});"));
         let names = self.pass(arguments);
-        if let Some((declaration, load)) = result {
-            emit!(self, ".param {declaration}");
-            emit!(self, "call (__wg_result), {routine}, ({})", commas(&names));
-            emit!(self, "{load}");
+        if let Some(result) = result("__wg_result") {
+            emit!(self, "{result}");
+            emit!(self, "call (__wg_result), {pointer}, ({}), {prototype}", commas(&names));
         } else {
-            emit!(self, "call {routine}, ({})", commas(&names));
+            emit!(self, "call {pointer}, ({}), {prototype}", commas(&names));
+        }
+        for (index, (ty, register)) in (0..).zip(results) {
+            emit!(self, "ld.param.{ty} {register}, [__wg_result+{}]", index * ty.size());
         }
         self.verbatim("\t}");
     }

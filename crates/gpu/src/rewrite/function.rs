@@ -4,7 +4,7 @@ use host::{AccessKind, ObjectKind};
 use origin::{Origin, Plan};
 use ptx::print::{self, Printer};
 use ptx::{
-    Body, Function, FunctionId, InstId, LabelId, LabelMeaning, Opcode, Operand, Space, Statement, Symbol, VarId,
+    Body, Function, FunctionId, InstId, LabelId, LabelMeaning, Opcode, Operand, RegId, Space, Statement, Symbol, VarId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -15,6 +15,11 @@ use super::sites::Site;
 use super::values::Values;
 use super::{Error, Program, Tables};
 
+/// The assembler's time grows faster than the number of branches in a function, so one with more checks than these is
+/// written compactly. Debug code has far more accesses, and its speed matters less.
+const MOST_INLINE: usize = 2000;
+const MOST_INLINE_DEBUG: usize = 64;
+
 pub struct Writer<'a> {
     pub program: &'a Program<'a>,
     pub tables: &'a mut Tables,
@@ -24,10 +29,12 @@ pub struct Writer<'a> {
     pub plan: &'a Plan,
     pub printer: Printer<'a>,
     pub code: Code,
+    /// Whether every check and look-up is just a call. That runs slower, and compiles much faster.
+    pub is_compact: bool,
     /// For a kernel: the offsets of the arguments whose tags the host appends.
     pub arguments: Vec<usize>,
-    /// The stores of a call's arguments, which must come right before it.
-    pub pending_arguments: Vec<InstId>,
+    /// The stores of a call's arguments, which must come right before it, each with copies of the registers it reads.
+    pub pending_arguments: Vec<(InstId, Vec<(RegId, String)>)>,
     /// The site of the `malloc` whose result each variable receives.
     pub malloc_results: FxHashMap<VarId, u32>,
 }
@@ -44,6 +51,7 @@ impl<'a> Writer<'a> {
             plan: &program.plans[&id],
             printer: Printer { module: program.module, body },
             code: Code::default(),
+            is_compact: false,
             arguments: Vec::new(),
             pending_arguments: Vec::new(),
             malloc_results: FxHashMap::default(),
@@ -53,6 +61,8 @@ impl<'a> Writer<'a> {
     /// What stands between the function's braces, and the arguments that need tags.
     pub fn write(mut self) -> Result<(String, Vec<usize>), Error> {
         let checks = self.checks()?;
+        let is_debug = self.program.module.units[self.function.unit].target.iter().any(|word| word == "debug");
+        self.is_compact = checks.iter().flatten().count() > if is_debug { MOST_INLINE_DEBUG } else { MOST_INLINE };
         let widened = self.widened_results();
         self.enter();
         let statements = significant_statements(self.body);
@@ -84,6 +94,10 @@ impl<'a> Writer<'a> {
         let Some(first) = run.clone().next() else { return 1 };
         let joins = |at: &InstId| access::is_solitary(body.instruction(*at)) && !self.is_part_of_call(*at);
         if !checks[first.index()].is_empty() {
+            if self.is_compact {
+                self.compact(first, &checks[first.index()], joins(&first));
+                return 1;
+            }
             let (limit, can_drop) = if joins(&first) { (usize::MAX, true) } else { (0, false) };
             let run = std::iter::once(first).chain(run.skip(1).take(limit).take_while(joins));
             let segment = segment::plan(body, self.plan, checks, run);
@@ -94,7 +108,7 @@ impl<'a> Writer<'a> {
             Opcode::Call => self.call(first),
             Opcode::Ret => self.leave(first),
             Opcode::Trap => self.trap(first),
-            Opcode::St if self.is_part_of_call(first) => self.pending_arguments.push(first),
+            Opcode::St if self.is_part_of_call(first) => self.postpone_argument(first),
             Opcode::Ld if self.is_part_of_call(first) => {
                 // No other call may come between the loads of a call's results, and a step can be one.
                 let is_result = |at: &InstId| body.instruction(*at).opcode() == Opcode::Ld && self.is_part_of_call(*at);

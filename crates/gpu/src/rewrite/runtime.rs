@@ -11,7 +11,8 @@ use super::shared::{self, Shared};
 static RUNTIME: LazyLock<Result<Module, ParseError>> =
     LazyLock::new(|| Module::parse(include_str!("../../device/runtime.ptx").to_owned()));
 
-const ROUTINES: [&str; 5] = ["__wg_check", "__wg_resolve", "__wg_trap", "__wg_malloc", "__wg_free"];
+const ROUTINES: [&str; 7] =
+    ["__wg_test", "__wg_check", "__wg_look_up", "__wg_resolve", "__wg_trap", "__wg_malloc", "__wg_free"];
 
 /// The size of the driver's workspace for grid-wide barriers is not published. This is a generous bound.
 const WORKSPACE_BYTES: u32 = 4096;

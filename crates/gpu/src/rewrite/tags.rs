@@ -62,6 +62,7 @@ impl Writer<'_> {
                 let hi = compute!(self.code, Type::B64, "add.s64", "{lo}, {size}");
                 [lo, hi]
             }
+            (Origin::Null, _) => constant(Tag::unresolved(0)),
             (_, None) => constant(Tag::UNKNOWN),
         }
     }
@@ -131,6 +132,10 @@ impl Writer<'_> {
         let code = &mut self.code;
         let lo = compute!(code, Type::B64, "mov.b64", "{pointer}");
         let hi = compute!(code, Type::B64, "mov.b64", "{:#x}", state.hi);
+        if self.is_compact && from_malloc.is_none() {
+            code.call("__wg_look_up", &[(Type::B64, pointer)], &[(Type::B64, lo.clone()), (Type::B64, hi.clone())]);
+            return [lo, hi];
+        }
         let is_address = compute!(code, Type::Pred, "setp.ge.s64", "{pointer}, {OFFSET_LIMIT}");
         let table = compute!(code, Type::B64, "ld.const.u64", "[{MODULE}+{}]", offset_of!(layout::Module, shortcuts));
         let low = compute!(code, Type::B32, "cvt.u32.u64", "{pointer}");
@@ -141,8 +146,7 @@ impl Writer<'_> {
         emit!(code, "setp.ge.or.s64 {missed}, {pointer}, {hi}, {missed}");
         emit!(code, "and.pred {missed}, {missed}, {is_address}");
         let main = code.divert(&missed);
-        let load = format!("ld.param.b64 {lo}, [__wg_result];\n\tld.param.b64 {hi}, [__wg_result+8]");
-        code.call("__wg_resolve", &[(Type::B64, pointer)], Some((".align 8 .b8 __wg_result[16]", &load)));
+        code.call("__wg_resolve", &[(Type::B64, pointer)], &[(Type::B64, lo.clone()), (Type::B64, hi.clone())]);
         code.resume(main);
         [lo, hi]
     }

@@ -1,0 +1,93 @@
+//! The text that the rewriter makes of the small kernels in `tests/kernels`. The programs in the repository's
+//! `tests/programs` show that it runs.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use gpu::rewrite::{Error, Request, Rewritten, Target, rewrite};
+
+fn rewrite_text(text: String) -> Result<Rewritten, Error> {
+    let module = Arc::new(ptx::Module::parse(text).unwrap());
+    let kernels: Vec<_> = module.kernels().map(|kernel| (kernel, 32)).collect();
+    rewrite(&Request {
+        module: &module,
+        kernels: &kernels,
+        functions: &[],
+        target: Target { arch: 90, driver_version: 13000 },
+    })
+}
+
+fn kernel(name: &str) -> Rewritten {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/kernels/{name}.ptx"));
+    rewrite_text(fs::read_to_string(path).unwrap()).unwrap()
+}
+
+/// The definitions of the program's own functions.
+fn without_runtime(text: &str) -> String {
+    let definitions = text.split_inclusive("\n}\n").filter_map(|part| {
+        let opening = part.find("\n{\n")?;
+        Some(&part[part[..opening].rfind(";\n").map_or(0, |end| end + 2)..])
+    });
+    definitions
+        .filter(|definition| {
+            !definition.lines().take(1).any(|line| line.contains(") __wg_") || line.starts_with(".func __wg_"))
+        })
+        .collect()
+}
+
+#[test]
+fn snapshots() {
+    for name in ["merged", "staged", "handed"] {
+        insta::assert_snapshot!(name, without_runtime(&kernel(name).text));
+    }
+}
+
+#[test]
+fn the_assembler_accepts_every_kernel() {
+    if Command::new("ptxas").arg("--version").output().is_err() {
+        return eprintln!("skipped: this test needs ptxas on PATH");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["merged", "staged", "handed", "unusual"] {
+        fs::write(folder.path().join("in.ptx"), kernel(name).text).unwrap();
+        let done = Command::new("ptxas").args(["-arch=sm_90", "in.ptx"]).current_dir(&folder).output().unwrap();
+        assert!(done.status.success(), "{name}: {}", String::from_utf8_lossy(&done.stderr));
+    }
+}
+
+#[test]
+fn only_the_routines_that_are_called_are_included() {
+    let has = |name, routine: &str| kernel(name).text.contains(routine);
+    assert!(has("handed", "__wg_resolve") && !has("merged", "__wg_resolve") && !has("handed", "malloc"));
+}
+
+#[test]
+fn a_path_leads_from_a_callee_back_to_the_kernel() {
+    let stack = kernel("handed").sites.stack(0, 0);
+    assert_eq!(stack.iter().map(|frame| frame.function.as_str()).collect::<Vec<_>>(), ["first", "handed"]);
+}
+
+#[test]
+fn what_cannot_be_checked_is_named() {
+    let reason = |declaration: &str, code: &str| {
+        let text = format!(
+            ".version 8.1\n.target sm_90\n.address_size 64\n{declaration}\n.entry k() {{ .reg .b64 a; {code} }}"
+        );
+        rewrite_text(text).unwrap_err().to_string()
+    };
+    assert_eq!(reason("", "multimem.st.b64 [a], a;"), "the GPU engine cannot check `multimem.st.b64`");
+    assert_eq!(reason(".extern .func elsewhere();", "call elsewhere, ();"), "it calls `elsewhere`, which has no PTX");
+    assert_eq!(reason(".entry child() { ret; }", "mov.u64 a, child;"), "it launches kernels from the device");
+}
+
+#[test]
+fn a_large_debug_function_has_no_inline_tests() {
+    let branches = |target: &str| {
+        let loads = "ld.u64 a, [a];".repeat(100);
+        let text = format!(".version 8.1\n.target {target}\n.address_size 64\n.entry k() {{ .reg .b64 a; {loads} }}");
+        without_runtime(&rewrite_text(text).unwrap().text).contains("bra ")
+    };
+    assert!(branches("sm_90") && !branches("sm_90, debug"));
+}
