@@ -90,6 +90,8 @@ pub struct Code {
     pub predicates: u32,
     /// The bytes of local memory in each thread's frame.
     pub frame_size: u32,
+    /// The part of them that is not for `alloca`.
+    pub fixed_size: u32,
     /// The arrays in the frame, in order.
     pub arrays: Vec<std::ops::Range<u32>>,
 }

@@ -22,19 +22,27 @@ pub use program::{Program, Resources};
 /// Why the virtual GPU cannot run a kernel. None of these is a finding.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("its PTX does not parse ({0}); if `ptxas` accepts this PTX, please report it as a gap in warpgrind")]
+    #[error("its PTX does not parse ({0})")]
     Parse(#[from] ptx::ParseError),
-    #[error(
-        "the CPU engine cannot run `{instruction}` at {place}: {reason}; this is a gap in warpgrind, and \
-         `--engine gpu` runs the kernel on a real GPU"
-    )]
+    #[error("the CPU engine stops at `{instruction}` ({place}): {reason}")]
     Unsupported { instruction: String, place: String, reason: String },
-    #[error("`{0}` is declared but defined in none of the program's PTX; link its object with PTX included")]
+    #[error("`{0}` is declared but defined in none of the program's PTX")]
     Undefined(String),
-    #[error(
-        "every live thread of block {block} waits at a barrier that cannot complete; check the barriers' ids and counts"
-    )]
+    #[error("every live thread of block {block} waits at a barrier that cannot complete")]
     Deadlock { block: u64 },
     #[error("{0}")]
     Resources(String),
+}
+
+impl Error {
+    /// What the user can do about it.
+    pub fn cure(&self) -> &'static str {
+        match self {
+            Error::Parse(_) => "correct the PTX; if `ptxas` accepts it, please report it as a gap in warpgrind",
+            Error::Unsupported { .. } => "this is a gap in warpgrind, and `--engine gpu` runs the kernel on a real GPU",
+            Error::Undefined(_) => "link the object that defines it, with its PTX included",
+            Error::Deadlock { .. } => "check that all threads use the same barrier ids, and the counts of threads",
+            Error::Resources(_) => "make the kernel use less, or use `--engine gpu` on a real GPU",
+        }
+    }
 }

@@ -18,6 +18,8 @@ pub enum Rule {
     Number(SmallVec<[Node; 3]>),
     /// An integer that may hold the upper half of an address.
     UpperHalf,
+    /// The constant 0, which is null where it joins a pointer.
+    Zero,
     Address(Origin),
     Argument(usize),
     /// 64 bits of unknown meaning, in the register that the definition writes.
@@ -91,7 +93,7 @@ impl<'a> Flow<'a> {
             handed: vec![false; body.variables.len()],
             frame_pointers: body.declarations.iter().filter(|d| is_frame_pointer(&d.name)).map(|d| d.first).collect(),
         };
-        flow.find_arrays();
+        flow.find_arrays(id);
         body.parameters.clone().for_each(|parameter| flow.handed[parameter as usize] = passes_tags(id));
         let direct = || body.numbered().filter_map(|(at, inst)| Some((at, inst.as_call()?, inst.as_call()?.direct()?)));
         for (_, call, _) in direct().filter(|&(_, _, callee)| passes_tags(callee)) {
@@ -128,7 +130,7 @@ impl<'a> Flow<'a> {
         }
     }
 
-    fn find_arrays(&mut self) {
+    fn find_arrays(&mut self, function: FunctionId) {
         let depot = self.body.instructions.iter().find_map(|instruction| match instruction.operands.as_slice() {
             [Operand::Reg(reg), source] if self.frame_pointers.contains(reg) => own_variable(source),
             _ => None,
@@ -136,10 +138,22 @@ impl<'a> Flow<'a> {
         let Some(depot) = depot else { return };
         let size = self.body.variable(depot).size();
         let starts = self.body.instructions.iter().filter_map(|instruction| self.array_start(instruction));
-        let mut bounds: Vec<u64> = starts.filter(|&start| start < size).chain([size]).collect();
-        bounds.sort_unstable();
-        bounds.dedup();
-        self.arrays = bounds.windows(2).map(|pair| FrameArray { depot, bytes: pair[0]..pair[1] }).collect();
+        let declared =
+            self.module.frame_variables(function, depot).iter().map(|variable| (variable.offset, variable.size));
+        let mut pieces: Vec<_> =
+            starts.map(|start| (start, None)).chain(declared).filter(|piece| piece.0 < size).collect();
+        // Of the pieces with one start the largest comes first, and one of unknown size reaches to the next.
+        pieces.sort_unstable_by_key(|&(start, size)| (start, std::cmp::Reverse(size)));
+        for (index, &(start, own)) in pieces.iter().enumerate() {
+            let next = || pieces[index..].iter().map(|piece| piece.0).find(|&next| next > start).unwrap_or(size);
+            match self.arrays.last_mut().filter(|last| start < last.bytes.end) {
+                Some(last) => last.bytes.end = last.bytes.end.max(start.saturating_add(own.unwrap_or(0)).min(size)),
+                None => {
+                    let end = own.map_or_else(next, |own| start.saturating_add(own).min(size));
+                    self.arrays.push(FrameArray { depot, bytes: start..end });
+                }
+            }
+        }
     }
 
     fn define(&mut self, instruction: Option<InstId>, target: Node, rule: Rule) {
@@ -162,6 +176,7 @@ impl<'a> Flow<'a> {
             Operand::Reg(reg) | Operand::RegPlus(reg, _) => reg.index(),
             Operand::Symbol(Symbol::Function(_), _) => self.constant,
             Operand::Symbol(symbol, _) => self.intermediate(Rule::Address(Origin::Variable(*symbol))),
+            Operand::Int(0) => self.intermediate(Rule::Zero),
             _ => self.constant,
         }
     }
@@ -227,7 +242,7 @@ impl<'a> Flow<'a> {
         let mnemonic = &instruction.mnemonic;
         let ty = mnemonic.ty().filter(|ty| ty.is_integer() && ty.size() >= 4)?;
         if let Some(start) = self.array_start(instruction) {
-            let array = self.arrays.iter().position(|array| array.bytes.start == start);
+            let array = self.arrays.iter().position(|array| array.bytes.contains(&start));
             return array.map(|array| Rule::Address(Origin::Array(array)));
         }
         Some(match (instruction.opcode(), instruction.sources()) {

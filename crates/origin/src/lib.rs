@@ -29,6 +29,8 @@ pub struct TagId(pub u32);
 pub enum Origin {
     /// The access is checked against whichever object it hits.
     Unknown,
+    /// The constant 0. It names no object either.
+    Null,
     /// A whole variable, in any space. For a frame's `__local_depot` this is the whole frame.
     Variable(Symbol),
     /// One of [`Plan::arrays`].

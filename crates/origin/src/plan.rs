@@ -157,7 +157,10 @@ impl<'a> Planner<'a> {
             _ => false,
         };
         let harmless = if is_private { Doubt::Argument } else { Doubt::None };
-        Pointer { origin, loose: origin == Origin::Unknown || self.solved.looseness[base] > harmless }
+        Pointer {
+            origin,
+            loose: matches!(origin, Origin::Unknown | Origin::Null) || self.solved.looseness[base] > harmless,
+        }
     }
 
     fn finish(&self, all: &FxHashMap<FunctionId, Planner>) -> Plan {

@@ -79,9 +79,9 @@ pub struct Solved<'a> {
 
 pub fn solve(flow: Flow) -> Solved {
     let classes = classify(&flow);
-    let sources =
-        classes.iter().map(|c| if c.pointer { Source::Unset } else { Source::Fixed(Origin::Unknown) }).collect();
-    let mut solved = Solved { sources, looseness: vec![Doubt::None; flow.nodes], classes, flow };
+    let (sources, looseness) = (vec![Source::Unset; flow.nodes], vec![Doubt::None; flow.nodes]);
+    let mut solved = Solved { sources, looseness, classes, flow };
+    solved.settle_numbers();
     let pointers: Vec<usize> = {
         let definitions = &solved.flow.definitions;
         (0..definitions.len()).filter(|&index| solved.classes[definitions[index].target].pointer).collect()
@@ -106,6 +106,7 @@ fn classify(flow: &Flow) -> Vec<Class> {
 fn class_of(rule: &Rule, classes: &[Class]) -> Class {
     match *rule {
         Rule::Number(ref inputs) => Class::number(inputs.iter().map(|&n| classes[n].doubt).max().unwrap_or_default()),
+        Rule::Zero => Class::number(Doubt::None),
         Rule::UpperHalf => Class::number(Doubt::Memory),
         Rule::Address(_) | Rule::Convert(_) => Class::POINTER,
         Rule::Argument(_) => Class::either(Doubt::Argument),
@@ -128,6 +129,23 @@ fn class_of(rule: &Rule, classes: &[Class]) -> Class {
 }
 
 impl Solved<'_> {
+    /// A value that is no pointer has no origin, unless it is nothing but zero.
+    fn settle_numbers(&mut self) {
+        let (null, unknown) = (Source::Fixed(Origin::Null), Source::Fixed(Origin::Unknown));
+        for Definition { target, rule, .. } in
+            self.flow.definitions.iter().filter(|own| !self.classes[own.target].pointer)
+        {
+            let is_zero = match *rule {
+                Rule::Move(node) => self.sources[node] == null,
+                Rule::Pass(reg) => self.sources[reg.index()] == null,
+                _ => matches!(rule, Rule::Zero),
+            };
+            self.sources[*target] = if is_zero && self.sources[*target] != unknown { null } else { unknown };
+        }
+        let numbers = self.sources.iter_mut().zip(&self.classes).filter(|(_, class)| !class.pointer);
+        numbers.filter(|(source, _)| **source == Source::Unset).for_each(|(source, _)| *source = unknown);
+    }
+
     /// A definition's transfer, and the looseness that it gives.
     pub fn transfer(&self, definition: &Definition) -> (Transfer, Doubt) {
         let class = |node: Node| self.classes[node];
@@ -138,6 +156,7 @@ impl Solved<'_> {
         };
         match definition.rule {
             Rule::Number(_) | Rule::UpperHalf => (Transfer::Fixed(Origin::Unknown), Doubt::None),
+            Rule::Zero => (Transfer::Fixed(Origin::Null), Doubt::None),
             Rule::Address(origin) => (Transfer::Fixed(origin), Doubt::None),
             Rule::Argument(offset) => (Transfer::Fixed(Origin::Argument(offset)), Doubt::None),
             Rule::Arrives => lookup(RegId(definition.target as u32)),

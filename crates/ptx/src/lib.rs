@@ -6,12 +6,14 @@
 #![forbid(unsafe_code)]
 
 pub mod cfg;
+mod dwarf;
 mod ir;
 mod link;
 mod parse;
 pub mod print;
 mod source;
 
+pub use dwarf::FrameVariable;
 pub use ir::*;
 pub use parse::ParseError;
 pub use source::SourceFrame;

@@ -50,6 +50,8 @@ pub struct Lowering<'a> {
     written_words: rustc_hash::FxHashSet<u32>,
     /// Where variables are in the frame's local memory.
     locals: FxHashMap<VarId, u32>,
+    /// Where the area for `alloca` is, and the register that holds how much of it is in use.
+    pub alloca: Option<(u32, Value)>,
 }
 
 pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) -> Code {
@@ -72,8 +74,10 @@ pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) ->
         words: FxHashMap::default(),
         written_words: rustc_hash::FxHashSet::default(),
         locals: FxHashMap::default(),
+        alloca: None,
     };
-    let frame_size = lowering.place_locals();
+    let fixed_size = lowering.place_locals();
+    let frame_size = lowering.place_alloca(fixed_size);
     let parameters = lowering.prologue();
     lowering.control_flow(&Cfg::new(body));
     let in_frame = |array: &origin::FrameArray| {
@@ -81,7 +85,8 @@ pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) ->
         Some(depot + array.bytes.start as u32..depot + array.bytes.end as u32)
     };
     let arrays = plan.arrays.iter().filter_map(in_frame).collect();
-    let mut code = Code { function, blocks: lowering.blocks, parameters, slots: 0, predicates: 0, frame_size, arrays };
+    let mut code =
+        Code { function, blocks: lowering.blocks, parameters, slots: 0, predicates: 0, frame_size, fixed_size, arrays };
     slots::assign(&mut code, &lowering.classes);
     code
 }

@@ -155,4 +155,14 @@ impl Lowering<'_> {
         }
         end.next_multiple_of(align)
     }
+
+    /// Adds the area for `alloca` to a frame, if the function needs it. Returns the frame's new size.
+    pub(super) fn place_alloca(&mut self, size: u32) -> u32 {
+        if self.body.instructions.iter().all(|instruction| instruction.opcode() != ptx::Opcode::Alloca) {
+            return size;
+        }
+        let start = size.next_multiple_of(256);
+        self.alloca = Some((start, self.compute(ops::copy(Class::Wide), &[Value::constant(0)], Class::Wide)));
+        start + ops::ALLOCA_BYTES
+    }
 }

@@ -49,6 +49,7 @@ impl Lowering<'_> {
         let (symbol, offset, flags) = match origin {
             _ if !self.tracks_origins() => return Ok(Value::constant(tag::UNKNOWN)),
             Origin::Unknown => return Ok(Value::constant(tag::UNKNOWN)),
+            Origin::Null => return Ok(Value::constant(0)),
             Origin::Tag(id) => return Ok(self.tag(id)),
             Origin::Argument(offset) => {
                 return Ok(self.compute(ops::memory::argument(offset, Type::U64), &[], Class::Wide));

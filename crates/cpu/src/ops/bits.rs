@@ -22,6 +22,8 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     }
     let (is_wide, clamps, width) = (ty.size() == 8, mnemonic.has("clamp"), ty.bits());
     let amount = move |bits: u32| if clamps { bits.min(32) } else { bits & 31 };
+    // A position or length has eight bits. In the 64-bit forms hardware reads all 32.
+    let field = move |bits: u64| if is_wide { (bits as u32).min(255) as u8 } else { bits as u8 };
     let (run, result, sources): (Handler, Type, &[Type]) = match mnemonic.opcode {
         And => (with_width!(is_wide, T => binary(|a: T, b: T| a & b)), ty, &[ty, ty]),
         Or => (with_width!(is_wide, T => binary_shaped(disjoint_or, |a: T, b: T| a | b)), ty, &[ty, ty]),
@@ -61,14 +63,14 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
             &[ty, U32, U32],
         ),
         Bfe => (
-            scalar(move |[a, at, count, ..]| extract(integer(a, ty), at as u8, count as u8, ty.is_signed())),
+            scalar(move |[a, at, count, ..]| extract(integer(a, ty), field(at), field(count), ty.is_signed())),
             ty,
             &[ty, U32, U32],
         ),
         Bfi => {
-            let run = scalar(move |[field, into, at, count, _]| {
-                let (at, ones) = (u32::from(at as u8).min(width), !u64::MAX.unbounded_shl((count as u8).into()));
-                into & !ones.unbounded_shl(at) | (field & ones).unbounded_shl(at)
+            let run = scalar(move |[bits, into, at, count, _]| {
+                let (at, ones) = (u32::from(field(at)).min(width), !u64::MAX.unbounded_shl(field(count).into()));
+                into & !ones.unbounded_shl(at) | (bits & ones).unbounded_shl(at)
             });
             (run, ty, &[ty, ty, U32, U32])
         }

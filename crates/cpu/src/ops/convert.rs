@@ -156,8 +156,8 @@ impl Conversion {
     fn tensor_float(self, value: f32) -> u32 {
         const DROPPED: u32 = 0x1FFF;
         let bias = match self.round {
-            _ if value.is_nan() => return !DROPPED >> 1 & !DROPPED,
-            _ if value.is_infinite() => 0,
+            Round::NearestTiesToEven | Round::TowardZero if value.is_nan() => return !DROPPED >> 1 & !DROPPED,
+            _ if !value.is_finite() => 0,
             Round::NearestTiesToAway => 0x1000,
             Round::NearestTiesToEven => 0xFFF + (value.to_bits() >> 13 & 1),
             _ => 0,

@@ -16,6 +16,8 @@ pub mod memory;
 mod moves;
 mod printf;
 pub mod special;
+mod stack;
+mod video;
 mod warp;
 
 pub use bits::{insert, shift_right};
@@ -24,6 +26,7 @@ pub use convert::resize;
 pub use integer::add;
 pub use moves::copy;
 use ptx::{Instruction, Mnemonic, Opcode, Type};
+pub use stack::ALLOCA_BYTES;
 
 use crate::code::Handler;
 use crate::lower::{Lowering, Result, unsupported};
@@ -100,6 +103,8 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
         Prefetch | Prefetchu | Applypriority | Discard | Griddepcontrol | Pmevent | Setmaxnreg | Brkpt => {
             (|_, _| Ok(()), "*")
         }
+        Alloca | Stacksave | Stackrestore => (stack::lower, ""),
+        Other if video::operation(mnemonic).is_some() => (video::lower, "sat add"),
         _ => return None,
     })
 }

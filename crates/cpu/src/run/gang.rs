@@ -340,7 +340,7 @@ impl<'a> Cx<'a> {
         let mut chain = std::iter::successors(Some(caller), |&frame| frames[frame].caller.map(|caller| caller.frame));
         let is_recursive = chain.any(|frame| frames[frame].function == callee.function);
         let needed =
-            frames[caller].recursion_bytes + if is_recursive { u64::from(callee.frame_size) + CALL_BYTES } else { 0 };
+            frames[caller].recursion_bytes + if is_recursive { u64::from(callee.fixed_size) + CALL_BYTES } else { 0 };
         if needed > self.launch.stack_limit {
             check::stop(self, call.instruction, Cause::StackOverflow { needed, limit: self.launch.stack_limit });
             return Ok(false);

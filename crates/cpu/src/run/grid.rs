@@ -168,6 +168,12 @@ impl Launch {
         self.stopped.store(true, Relaxed);
     }
 
+    /// Ends the launch because the engine cannot go on.
+    pub fn give_up(&self, error: Error) {
+        self.results.lock().error.get_or_insert(error);
+        self.stopped.store(true, Relaxed);
+    }
+
     /// The next few blocks. A block that may wait for an earlier one is handed out alone, or the cores would
     /// spend their time waiting for each other.
     fn take_blocks(&self) -> Range<u64> {
@@ -185,13 +191,11 @@ impl Launch {
 impl Core {
     /// Runs blocks of the launch until none is left.
     pub fn work(&mut self, launch: &Launch) {
-        let error = self.run_blocks(launch).err();
+        self.run_blocks(launch).unwrap_or_else(|error| launch.give_up(error));
         self.spare.extend(self.residents.drain(..));
         self.spare.truncate(2);
-        if error.is_some() || !self.worker.faults.is_empty() || !self.worker.output.is_empty() {
+        if !self.worker.faults.is_empty() || !self.worker.output.is_empty() {
             let mut results = launch.results.lock();
-            launch.stopped.fetch_or(error.is_some(), Relaxed);
-            results.error = results.error.take().or(error);
             results.faults.merge(std::mem::take(&mut self.worker.faults));
             results.output.append(&mut self.worker.output);
         }

@@ -61,11 +61,8 @@ pub fn cannot_use(symbol: &str, problem: &Problem) -> ! {
     process::fatal(format!("cannot use `{}`: {}", names::shorten(symbol), problem.cause()), problem.cure())
 }
 
-/// The device's errors give their cause and then, after a semicolon, their cure.
 pub(super) fn cannot_run(symbol: &str, error: &cpu::Error) -> ! {
-    let text = error.to_string();
-    let (cause, cure) = text.rsplit_once("; ").unwrap_or((&text, "with a GPU, use `--engine gpu`"));
-    process::fatal(format!("cannot run `{}`: {cause}", names::shorten(symbol)), cure)
+    process::fatal(format!("cannot run `{}`: {error}", names::shorten(symbol)), error.cure())
 }
 
 impl Module {

@@ -69,7 +69,6 @@ fn release_primary(call: Call, device: i32) -> Result {
     });
     if let Some(context) = last {
         close(context, Closing::Released);
-        exit::primary_released();
     }
     call.forward()
 }

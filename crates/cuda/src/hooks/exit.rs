@@ -7,7 +7,6 @@ use redirect::Loaded;
 use report::wire::Event;
 
 use super::context;
-use crate::error::DEINITIALIZED;
 use crate::{caller, process, stack};
 
 unsafe extern "C" {
@@ -36,20 +35,19 @@ extern "C" fn before_the_driver_ends(_: *mut c_void) {
     if is_owner() {
         caller::quietly(context::settle_all);
         process::session().driver_gone();
+        catch_late_frees();
     }
 }
 
-/// The last user has let go of a primary context.
-///
-/// At exit that is NVIDIA's runtime unloading itself, perhaps before the destructors of the program's statics. Their
-/// `cudaFree` then fails without reaching the driver, and what they meant to free would look leaked. So from here on
-/// a function of ours fails in its place, and takes note.
-pub(super) fn primary_released() {
+/// NVIDIA's runtime unloads itself about now, before the destructors of statics that were made before its first call.
+/// Their `cudaFree` would never reach the driver, and what they meant to free would look leaked. So from here on a
+/// function of ours takes note in its place; the memory goes with the process.
+fn catch_late_frees() {
     extern "C" fn late_free(address: u64) -> u32 {
         process::session().freed_too_late(address);
-        DEINITIALIZED.0
+        0
     }
-    if !is_owner() || !process::session().awaits_late_frees() {
+    if !process::session().awaits_late_frees() {
         return;
     }
     let replacement = |name: &[u8]| {
@@ -57,7 +55,7 @@ pub(super) fn primary_released() {
         frees.then_some(late_free as extern "C" fn(u64) -> u32 as usize)
     };
     for binary in stack::binaries() {
-        // SAFETY: the process is exiting and the runtime is closed to callers; each entry takes the address first.
+        // SAFETY: the process is exiting, so no thread may be inside the runtime; each entry takes the address first.
         _ = unsafe { Loaded { path: binary.path.as_ref(), bias: binary.bias }.redirect_runtime(replacement) };
     }
 }

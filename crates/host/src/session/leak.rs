@@ -48,14 +48,17 @@ impl Session {
         self.tell_engine(|engine| engine.context_closing(context));
     }
 
-    /// Whether the process is exiting with memory in a released context, which a destructor may yet try to free.
+    /// Whether memory would count as leaked, unless a destructor has yet to free it.
     pub fn awaits_late_frees(&self) -> bool {
-        self.engine.is_none() && self.abandoned.iter().any(|(_, closing)| *closing == Closing::Released)
+        self.options.leaks && (self.memory.held().any(is_leak) || !self.abandoned.is_empty())
     }
 
-    /// The program has tried to free memory whose context is already gone. That is no leak.
+    /// The program has freed memory when the driver could no longer be told. That is no leak.
     pub fn freed_too_late(&mut self, start: u64) {
         self.abandoned.retain(|(record, _)| record.allocation.start != start);
+        if let Some(record) = self.memory.get_mut(start) {
+            record.misfreed = true;
+        }
     }
 
     /// The program still uses CUDA, so its earlier resets were meant to free memory.

@@ -294,11 +294,15 @@ fn unchecked_launches_add_up_with_few_events() {
 
 #[test]
 fn a_free_after_the_runtime_has_unloaded_still_counts() {
-    let mut bench = Bench::new();
-    bench.session.driver_gone();
-    bench.session.context_closing(CONTEXT, Closing::Released, &At(5));
-    assert!(bench.session.awaits_late_frees());
-    bench.session.freed_too_late(BUFFER);
-    bench.session.finish();
-    assert_eq!(bench.kinds(), []);
+    for releases_its_context in [false, true] {
+        let mut bench = Bench::new();
+        bench.session.driver_gone();
+        if releases_its_context {
+            bench.session.context_closing(CONTEXT, Closing::Released, &At(5));
+        }
+        assert!(bench.session.awaits_late_frees());
+        bench.session.freed_too_late(BUFFER);
+        bench.session.finish();
+        assert_eq!(bench.kinds(), []);
+    }
 }

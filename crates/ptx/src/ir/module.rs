@@ -31,6 +31,7 @@ pub struct Unit {
     pub sections: Vec<(String, Range<usize>)>,
     /// What each name means in this unit.
     pub(crate) symbols: FxHashMap<String, Symbol>,
+    pub(crate) frame_variables: OnceLock<FxHashMap<String, Vec<crate::FrameVariable>>>,
     pub(crate) debug_strings: OnceLock<FxHashMap<String, String>>,
 }
 

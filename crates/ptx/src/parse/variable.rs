@@ -159,7 +159,7 @@ impl Cursor<'_> {
         Ok(())
     }
 
-    pub(super) fn at_name(&mut self) -> bool {
+    pub(crate) fn at_name(&mut self) -> bool {
         let byte = self.peek();
         (byte.is_ascii_alphabetic() || matches!(byte, b'_' | b'$' | b'%')) && !self.looking_at("WARP_SZ")
     }
