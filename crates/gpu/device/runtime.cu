@@ -107,11 +107,19 @@ INLINE Verdict judge(u64 raw, u32 size, Tag tag, Site site, u32 launch) {
   return judge_stray(address, tag, hit, launch);
 }
 
+// A tag that `Objects::guess` made: all of a padded object but its first byte.
+INLINE bool is_guess(u64 lo, u64 hi) {
+  if (state_of(hi) != PLAIN || lo % 2 == 0) return false;
+  Object object = __wg_find(lo);
+  return object.start == lo - 1 && !(object.word & IS_PACKED);
+}
+
 // Whether the access may go ahead. `raw` is the address as the instruction has it, sign-extended.
 ROUTINE u32 __wg_check(u64 raw, u32 size, u64 lo, u64 hi, u32 site_bits, u32 launch, u64 path) {
   if (!size) return 1;
   if (state_of(hi) == POISONED) return 0;
   if (lo == NO_VALUE) lo = raw;
+  if (is_guess(lo, hi)) hi = special(UNRESOLVED, lo, 0).hi;
   Site site = {site_bits};
   Verdict verdict = judge(raw, size, {lo, hi}, site, launch);
   if (verdict.cause == ALLOWED) {

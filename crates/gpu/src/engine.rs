@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Error;
 use crate::context::Context;
 use crate::driver::{self, Driver};
-use crate::layout::{OFFSET_LIMIT, Object, TALLIES, Tag};
+use crate::layout::{OFFSET_LIMIT, Object, TALLIES};
 use crate::objects::Objects;
 use crate::program::Program;
 
@@ -123,7 +123,8 @@ impl GpuEngine {
         if kernel.may_recurse {
             context.make_room_for_recursion(&self.driver.enter(handle)?)?;
         }
-        Ok(kernel.replace(launch, |pointer| self.memory.objects.resolve(pointer).unwrap_or(Tag::unresolved(pointer))))
+        let objects = &self.memory.objects;
+        Ok(kernel.replace(launch, |pointer| objects.resolve(pointer).unwrap_or_else(|| objects.guess(pointer))))
     }
 
     fn forget(&mut self, program: &Program) {

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::layout::{AMBIGUOUS_TAIL, Object, Tag, TagState};
 
+/// Half of the usual gap between allocations.
+const NEARBY: u64 = 32 << 10;
+
 #[derive(Default)]
 pub struct Objects(BTreeMap<u64, Object>);
 
@@ -56,6 +59,18 @@ impl Objects {
             Tag { lo: object.start, hi: object.end() }
         })
     }
+
+    /// The tag of an argument that points into no object. One that is close to a padded object, as one past the end
+    /// is, will mostly reach that object, so those accesses should pass the inline test. Such a guess leaves out the
+    /// object's first byte, by which the handler knows to treat it as unresolved.
+    pub fn guess(&self, pointer: u64) -> Tag {
+        let distance = |object: &Object| pointer.abs_diff(pointer.clamp(object.start, object.end()));
+        let neighbours = self.0.range(..pointer).next_back().into_iter().chain(self.0.range(pointer..).next());
+        let nearest = neighbours.map(|(_, &object)| object).min_by_key(distance).filter(|object| {
+            distance(object) <= NEARBY && object.size() > 1 && !object.is_packed() && !object.is_freed()
+        });
+        nearest.map_or(Tag::unresolved(pointer), |object| Tag { lo: object.start + 1, hi: object.end() })
+    }
 }
 
 #[cfg(test)]
@@ -66,6 +81,14 @@ mod tests {
         let mut objects = Objects::default();
         all.iter().for_each(|&(start, word)| _ = objects.insert(Object { start, word }));
         objects
+    }
+
+    #[test]
+    fn a_pointer_in_a_gap_is_guessed_to_reach_the_nearer_side() {
+        let objects = objects(&[(0x1000, 100), (0x20000, 100)]);
+        assert_eq!(objects.guess(0x1000 + 100), Tag { lo: 0x1001, hi: 0x1000 + 100 });
+        assert_eq!(objects.guess(0x20000 - 4), Tag { lo: 0x20001, hi: 0x20000 + 100 });
+        assert_eq!(objects.guess(0x10000), Tag::unresolved(0x10000));
     }
 
     #[test]

@@ -39,7 +39,7 @@ fn without_runtime(text: &str) -> String {
 
 #[test]
 fn snapshots() {
-    for name in ["merged", "staged", "handed"] {
+    for name in ["merged", "staged", "handed", "collective"] {
         insta::assert_snapshot!(name, without_runtime(&kernel(name).text));
     }
 }
@@ -50,7 +50,7 @@ fn the_assembler_accepts_every_kernel() {
         return eprintln!("skipped: this test needs ptxas on PATH");
     }
     let folder = tempfile::tempdir().unwrap();
-    for name in ["merged", "staged", "handed", "unusual"] {
+    for name in ["merged", "staged", "handed", "collective", "unusual"] {
         fs::write(folder.path().join("in.ptx"), kernel(name).text).unwrap();
         let done = Command::new("ptxas").args(["-arch=sm_90", "in.ptx"]).current_dir(&folder).output().unwrap();
         assert!(done.status.success(), "{name}: {}", String::from_utf8_lossy(&done.stderr));

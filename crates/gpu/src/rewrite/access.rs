@@ -121,9 +121,13 @@ pub fn is_solitary(instruction: &Instruction) -> bool {
     use Opcode::*;
     let mnemonic = &instruction.mnemonic;
     let collective = matches!(mnemonic.opcode, Bar | Barrier | Shfl | Vote | Activemask | Mbarrier | Other);
-    let control = matches!(mnemonic.opcode, Call | Alloca | Stacksave | Stackrestore | Brkpt | Griddepcontrol);
+    let stateful = matches!(mnemonic.opcode, Alloca | Stacksave | Stackrestore | Brkpt | Griddepcontrol);
     let awaited = mnemonic.which(&["sync", "aligned", "bulk", "mbarrier"]).is_some();
-    !(collective || control || awaited || ptx::cfg::is_terminator(instruction))
+    !(collective || stateful || awaited || transfers_control(instruction))
+}
+
+pub fn transfers_control(instruction: &Instruction) -> bool {
+    instruction.opcode() == Opcode::Call || ptx::cfg::is_terminator(instruction)
 }
 
 #[cfg(test)]

@@ -18,28 +18,35 @@ const PARAMETER_START: u64 = 4096;
 type EarlyResults = FxHashMap<InstId, Vec<(RegId, String)>>;
 
 impl Writer<'_> {
-    /// Unless `can_drop`, the segment is one instruction that other threads wait for, and it runs even when it is bad.
-    pub fn segment(&mut self, segment: &Segment, checks: &[Vec<Check>], can_drop: bool) {
+    pub fn segment(&mut self, segment: &Segment, checks: &[Vec<Check>]) {
         let slow = self.code.label();
         let early = self.tests(segment, &slow);
         let instructions = segment.instructions.clone().map(InstId);
-        if can_drop {
-            instructions.clone().for_each(|at| self.fast(at, &early));
-        }
-        let main = self.code.suspend(&slow);
-        instructions.clone().for_each(|at| self.slow(at, &checks[at.index()], can_drop));
-        self.code.resume(main);
-        if !can_drop {
+        if segment.is_collective {
+            let main = self.code.suspend(&slow);
+            for (at, check, set_by) in &segment.restated {
+                let base = check.base.reg().map(|reg| self.name(&early, reg, *set_by));
+                self.when_guarded(self.body.instruction(*at), |writer| _ = writer.ask(*at, check, base));
+            }
+            self.code.resume(main);
             instructions.for_each(|at| self.fast(at, &early));
+        } else {
+            instructions.clone().for_each(|at| self.fast(at, &early));
+            let main = self.code.suspend(&slow);
+            instructions.for_each(|at| self.slow(at, &checks[at.index()]));
+            self.code.resume(main);
         }
     }
 
-    /// One instruction with no inline test. `can_drop` is as for a segment.
-    pub fn compact(&mut self, at: InstId, checks: &[Check], can_drop: bool) {
-        self.slow(at, checks, can_drop);
-        if !can_drop {
-            self.fast(at, &EarlyResults::default());
+    /// One instruction with no inline test.
+    pub fn compact(&mut self, at: InstId, checks: &[Check], is_collective: bool) {
+        if !is_collective {
+            return self.slow(at, checks);
         }
+        self.when_guarded(self.body.instruction(at), |writer| {
+            checks.iter().for_each(|own| _ = writer.ask(at, own, None))
+        });
+        self.fast(at, &EarlyResults::default());
     }
 
     fn tests(&mut self, segment: &Segment, slow: &str) -> EarlyResults {
@@ -208,15 +215,15 @@ impl Writer<'_> {
     }
 
     /// A bad store is dropped, and a bad load gives zero.
-    fn slow(&mut self, at: InstId, checks: &[Check], can_drop: bool) {
+    fn slow(&mut self, at: InstId, checks: &[Check]) {
         let instruction = self.body.instruction(at);
         if checks.is_empty() {
             self.original(at);
             return self.steps(at);
         }
         self.when_guarded(instruction, |writer| {
-            let refusals = checks.iter().map(|check| writer.ask(at, check)).collect();
-            let (Some(refused), true) = (writer.any(refusals), can_drop) else { return };
+            let refusals = checks.iter().map(|check| writer.ask(at, check, None)).collect();
+            let Some(refused) = writer.any(refusals) else { return };
             // The results are set without a guard, or the assembler would keep their old values alive everywhere.
             let results: Vec<_> =
                 written(instruction).map(|reg| (reg, writer.zero(writer.body.reg_type(reg)))).collect();
@@ -248,11 +255,12 @@ impl Writer<'_> {
         self.code.place(&skip);
     }
 
-    /// Calls the handler, and gives a predicate that holds if it refuses the access.
-    fn ask(&mut self, at: InstId, check: &Check) -> String {
+    /// Calls the handler, and gives a predicate that holds if it refuses the access. `base` is where the check's base
+    /// is, if not in its own register.
+    fn ask(&mut self, at: InstId, check: &Check, base: Option<String>) -> String {
         let Check { access, pointer, .. } = *check;
         let ty = self.width(&check.base);
-        let base = self.base(&check.base, access.space);
+        let base = base.unwrap_or_else(|| self.base(&check.base, access.space));
         let mut raw = self.code.offset(ty, &base, check.offset);
         if ty == Type::B32 {
             let sign = if access.space == Space::Shared { 's' } else { 'u' };

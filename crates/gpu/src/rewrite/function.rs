@@ -95,13 +95,17 @@ impl<'a> Writer<'a> {
         let joins = |at: &InstId| access::is_solitary(body.instruction(*at)) && !self.is_part_of_call(*at);
         if !checks[first.index()].is_empty() {
             if self.is_compact {
-                self.compact(first, &checks[first.index()], joins(&first));
+                self.compact(first, &checks[first.index()], !joins(&first));
                 return 1;
             }
-            let (limit, can_drop) = if joins(&first) { (usize::MAX, true) } else { (0, false) };
-            let run = std::iter::once(first).chain(run.skip(1).take(limit).take_while(joins));
-            let segment = segment::plan(body, self.plan, checks, run);
-            self.segment(&segment, checks, can_drop);
+            let is_collective = !joins(&first);
+            let belongs = |at: &InstId| match (is_collective, checks[at.index()].is_empty()) {
+                (false, _) => joins(at),
+                (true, true) => !access::transfers_control(body.instruction(*at)) && !self.is_part_of_call(*at),
+                (true, false) => !access::is_solitary(body.instruction(*at)),
+            };
+            let segment = segment::plan(body, self.plan, checks, run.take_while(belongs), is_collective);
+            self.segment(&segment, checks);
             return segment.instructions.len();
         }
         match body.instruction(first).opcode() {
@@ -134,7 +138,12 @@ impl<'a> Writer<'a> {
         self.body.numbered().map(of_instruction).collect()
     }
 
-    fn check(&self, values: &Values, at: InstId, access: access::Access) -> Option<Check> {
+    fn check(&self, values: &Values, at: InstId, mut access: access::Access) -> Option<Check> {
+        if let Size::Linear { register, scale, extra } = access.size
+            && let Some(size) = values.constant(register).and_then(|value| value.checked_mul(scale)?.checked_add(extra))
+        {
+            access.size = Size::Fixed(size);
+        }
         let Operand::Address(base, offset) = &self.body.instruction(at).operands[access.operand] else { return None };
         let pointer = self.plan.pointer(at, access.operand);
         let extent = self.extent(pointer.origin);

@@ -3,6 +3,9 @@
 //! Checks need addresses, so the arithmetic behind them is computed early, into spare registers. So is a load that an
 //! address depends on, once its own check has passed: the checks form *stages*, one for each level of indirection.
 //! Nothing in front of the run has an effect, so a failed check can start it afresh in a slow copy.
+//!
+//! Accesses that other threads take part in can be neither dropped nor copied. A run of those is *collective*: it has
+//! one stage, and its slow path only reports.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,7 +15,7 @@ use origin::{Origin, Plan, Pointer, TagId};
 use ptx::{Body, Guard, InstId, Instruction, Opcode, Operand, RegId, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::access::{Access, Size};
+use super::access::{Access, Size, is_solitary};
 
 /// More tests would keep too many addresses in registers at once.
 const MAX_TESTS: usize = 16;
@@ -61,32 +64,50 @@ pub struct Early {
     pub inputs: Vec<(RegId, InstId)>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Segment {
     pub instructions: Range<u32>,
+    pub is_collective: bool,
     pub tests: Vec<Test>,
+    /// For a collective segment: each check, restated in terms of what is known in front, and who set its base.
+    pub restated: Vec<(InstId, Check, Option<InstId>)>,
     /// What the tests depend on, in order.
     pub early: Vec<(InstId, Early)>,
 }
 
 /// The segment that begins with the first of `run`, which has a check, and ends with the last check that can join it.
-pub fn plan(body: &Body, plan: &Plan, checks: &[Vec<Check>], run: impl Iterator<Item = InstId>) -> Segment {
+pub fn plan(
+    body: &Body,
+    plan: &Plan,
+    checks: &[Vec<Check>],
+    run: impl Iterator<Item = InstId>,
+    is_collective: bool,
+) -> Segment {
     let mut scan = Scan::default();
     let mut instructions: Option<Range<u32>> = None;
+    let mut restated = Vec::new();
     for at in run.take(MAX_LENGTH) {
         let (instruction, checks) = (body.instruction(at), &checks[at.index()]);
         if !checks.is_empty() {
             let tests: Option<Vec<Test>> = checks.iter().map(|check| scan.test(instruction, check)).collect();
-            let fits =
-                |test: &Test| scan.tests.len() < MAX_TESTS || scan.tests.iter().any(|old| old.merged(test).is_some());
+            let fits = |test: &Test| {
+                let is_known_in_front = test.stage == 0 && test.guard.is_none_or(|(_, set_by)| set_by.is_none());
+                let has_room = scan.tests.len() < MAX_TESTS || scan.tests.iter().any(|old| old.merged(test).is_some());
+                has_room && (is_known_in_front || !is_collective)
+            };
             let Some(tests) = tests.filter(|tests| tests.iter().all(fits)) else { break };
-            tests.into_iter().for_each(|test| scan.add(test));
+            for (test, check) in tests.into_iter().zip(checks) {
+                let known = Check { base: test.base.operand.clone(), offset: test.offset, ..*check };
+                restated.extend(is_collective.then_some((at, known, test.base.set_by)));
+                scan.add(test);
+            }
             instructions.get_or_insert(at.0..at.0).end = at.0 + 1;
         }
         scan.pass(body, at);
         scan.changed_tags.extend(plan.steps_after(at).iter().map(|step| step.tag));
     }
-    scan.finish(instructions.unwrap_or_default())
+    let early = scan.needed_early();
+    Segment { instructions: instructions.unwrap_or_default(), is_collective, tests: scan.tests, restated, early }
 }
 
 #[derive(Default)]
@@ -174,7 +195,7 @@ impl Scan {
         let mut movable = match mnemonic.opcode {
             _ if is_load => !mnemonic.is_strong() && !self.may_have_written(mnemonic.space()),
             Opcode::Atom | Opcode::Addc | Opcode::Subc | Opcode::Madc | Opcode::Createpolicy => false,
-            _ => !mnemonic.has("cc"),
+            _ => !mnemonic.has("cc") && is_solitary(instruction),
         };
         instruction.destination()?.walk(&mut |operand| match operand {
             // There is no `mov` for bytes.
@@ -201,7 +222,7 @@ impl Scan {
         }
     }
 
-    fn finish(mut self, instructions: Range<u32>) -> Segment {
+    fn needed_early(&mut self) -> Vec<(InstId, Early)> {
         let wanted = self.tests.iter().flat_map(|test| [test.base.set_by, test.guard.and_then(|(_, set_by)| set_by)]);
         let mut wanted: BTreeSet<InstId> = wanted.flatten().collect();
         let mut early = Vec::new();
@@ -210,7 +231,7 @@ impl Scan {
             early.push(found);
         }
         early.reverse();
-        Segment { instructions, tests: self.tests, early }
+        early
     }
 }
 

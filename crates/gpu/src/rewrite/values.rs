@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use ptx::{Body, Function, Instruction, Module, Opcode, Operand, Space, Symbol, Type, Variable};
+use ptx::{Body, Function, Instruction, Module, Opcode, Operand, RegId, Space, Symbol, Type, Variable};
 
 /// `base + min ..= base + max`, where no step of the computation has wrapped.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +58,10 @@ impl<'a> Values<'a> {
             }
         }
         values
+    }
+
+    pub fn constant(&self, reg: RegId) -> Option<u32> {
+        self.natural(&Operand::Reg(reg)).filter(|interval| interval.min == interval.max).map(|only| only.min as u32)
     }
 
     pub fn is_aligned(&self, base: &Operand, offset: i64, alignment: u32) -> bool {
