@@ -3,6 +3,8 @@
 //! NVIDIA's runtime needs NVIDIA's driver, so a program must use ours instead, however it was linked. Searches for
 //! the shared libraries end at warpgrind's, and each statically linked copy of the runtime has its public entries
 //! pointed at ours, in memory, before any constructor can call them.
+//!
+//! Over NVIDIA's driver this library is preloaded instead, only to load warpgrind's before the program starts.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -12,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use redirect::Loaded;
-use report::wire::{Event, LIBRARY_VARIABLE, Sender, Settings};
+use report::wire::{Driver, Event, LIBRARY_VARIABLE, Sender, Settings};
 
 /// `la_objsearch` is given the name as it was asked for, and not yet a candidate path.
 const LA_SER_ORIG: c_uint = 1;
@@ -23,6 +25,26 @@ static LIBRARY: LazyLock<Option<CString>> =
     LazyLock::new(|| CString::new(std::env::var_os(LIBRARY_VARIABLE).filter(|path| !path.is_empty())?.into_vec()).ok());
 
 static OBJECTS: Mutex<Objects> = Mutex::new(Objects { library: None, entries: OnceCell::new(), pending: Vec::new() });
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = load_early;
+
+/// NVIDIA's runtime opens its driver only inside its first call, which is too late to watch that call. Preloading
+/// our library itself would put its runtime entries in the place of NVIDIA's.
+extern "C" fn load_early() {
+    let is_real = Settings::from_environment().is_ok_and(|settings| matches!(settings.driver, Driver::Real(_)));
+    let Some(path) = LIBRARY.as_ref().filter(|_| is_real) else { return };
+    // SAFETY: both names are C strings, and the symbol is a function of our library that takes and returns nothing.
+    unsafe {
+        let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL);
+        let watch =
+            if library.is_null() { library } else { libc::dlsym(library, c"warpgrind_watch_runtimes".as_ptr()) };
+        if let Some(watch) = std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn()>>(watch) {
+            watch();
+        }
+    }
+}
 
 /// The public start of glibc's `struct link_map`.
 #[repr(C)]

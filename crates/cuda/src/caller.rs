@@ -24,6 +24,7 @@ struct Diagnosis {
 // CUDA is called from static destructors, after those of thread-locals have run, so this crate's have none.
 thread_local! {
     static OUTERMOST: Cell<Option<Id>> = const { Cell::new(None) };
+    static FAILURES: Cell<u64> = const { Cell::new(0) };
     static DIAGNOSIS: Cell<Option<ManuallyDrop<Box<Diagnosis>>>> = const { Cell::new(None) };
 }
 
@@ -43,6 +44,11 @@ impl host::Caller for Program {
 /// The name of the program's call, or `inner`'s if there is none.
 pub fn name_or(inner: Id) -> &'static str {
     OUTERMOST.get().unwrap_or(inner).name()
+}
+
+/// How many of this thread's calls have failed in a way that a finding accounts for.
+pub fn failures() -> u64 {
+    FAILURES.get()
 }
 
 /// Runs the body of entry `id`.
@@ -99,7 +105,11 @@ fn diagnose(add: impl FnOnce(&mut Diagnosis)) {
 }
 
 fn report(id: Id, error: DriverError, diagnosis: Diagnosis) {
-    if diagnosis.reported || is_routine(id, error) || !process::is_reporting() {
+    if !diagnosis.reported && is_routine(id, error) || !process::is_reporting() {
+        return;
+    }
+    FAILURES.set(FAILURES.get() + 1);
+    if diagnosis.reported {
         return;
     }
     let (name, description) = describe(id, error);

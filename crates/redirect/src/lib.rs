@@ -2,6 +2,8 @@
 
 mod patch;
 mod symbols;
+#[cfg(target_arch = "x86_64")]
+mod wrap;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,6 +11,8 @@ use std::io;
 use std::path::Path;
 
 use memmap2::Mmap;
+#[cfg(target_arch = "x86_64")]
+pub use wrap::{Entry, Wrapper};
 
 /// An executable or shared library that is mapped into this process.
 #[derive(Clone, Copy)]
@@ -37,6 +41,27 @@ impl Loaded<'_> {
         };
         // SAFETY: each jump replaces the start of a function that has room for it; the rest is the caller's promise.
         unsafe { patch::apply(&entries.filter_map(jump).collect::<Vec<_>>()) }
+    }
+
+    /// If it holds such a runtime, puts `wrapper` around each entry that has a `token` for its name and address.
+    ///
+    /// # Safety
+    /// No thread is running the runtime's code meanwhile, and each entry with a token fits [`Entry`].
+    #[cfg(target_arch = "x86_64")]
+    pub unsafe fn wrap_runtime(
+        self,
+        token: impl Fn(&[u8], usize) -> Option<usize>,
+        wrapper: Wrapper,
+    ) -> io::Result<()> {
+        let Ok(file) = self.map() else { return Ok(()) };
+        let entries = symbols::runtime(&file).into_iter().filter(|entry| entry.room >= wrap::STUB_SIZE);
+        let with_token = |entry: symbols::Function| {
+            let address = self.bias + entry.address;
+            Some((address, token(entry.name, address)?))
+        };
+        let entries: Vec<_> = entries.filter_map(with_token).collect();
+        // SAFETY: each entry is long enough; the rest is the caller's promise.
+        if entries.is_empty() { Ok(()) } else { unsafe { wrap::wrap(&entries, wrapper) } }
     }
 
     fn map(self) -> io::Result<Mmap> {

@@ -47,7 +47,7 @@ pub unsafe fn apply(jumps: &[Jump]) -> io::Result<()> {
 
 /// `movabs r11, target; jmp r11`. The register carries no argument, and callers expect to lose it.
 #[cfg(target_arch = "x86_64")]
-fn encode(target: usize) -> [u8; JUMP_SIZE] {
+pub fn encode(target: usize) -> [u8; JUMP_SIZE] {
     let mut code = [0x49, 0xbb, 0, 0, 0, 0, 0, 0, 0, 0, 0x41, 0xff, 0xe3];
     code[2..10].copy_from_slice(&target.to_le_bytes());
     code

@@ -90,15 +90,13 @@ impl Libraries {
 
     /// The variables that put warpgrind into a program. The user's own entries are kept.
     pub fn environment(&self, driver: &Driver) -> Vec<(&'static str, OsString)> {
-        match driver {
-            Driver::Virtual => vec![
-                appended("LD_PRELOAD", self.cuda()),
-                appended("LD_AUDIT", self.folder.join(AUDIT_NAME)),
-                // AddressSanitizer refuses to start behind a preloaded library, in case that replaces `malloc`.
-                appended("ASAN_OPTIONS", "verify_asan_link_order=0"),
-            ],
-            Driver::Real(_) => vec![prepended("LD_LIBRARY_PATH", self.driver_folder())],
-        }
+        let audit = self.folder.join(AUDIT_NAME);
+        let [first, second] = match driver {
+            Driver::Virtual => [appended("LD_PRELOAD", self.cuda()), appended("LD_AUDIT", audit)],
+            Driver::Real(_) => [appended("LD_PRELOAD", audit), prepended("LD_LIBRARY_PATH", self.driver_folder())],
+        };
+        // AddressSanitizer refuses to start behind a preloaded library, in case that replaces `malloc`.
+        vec![first, second, appended("ASAN_OPTIONS", "verify_asan_link_order=0")]
     }
 }
 

@@ -1,6 +1,4 @@
 // Uploads two coefficients to the end of a table. Wrong: the offset leaves room for only one.
-// NVIDIA's runtime refuses this copy without asking the driver, so on a real GPU it is not seen.
-// engines: cpu
 __constant__ int table[8];
 
 int main() {

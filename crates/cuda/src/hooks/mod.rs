@@ -11,6 +11,8 @@ mod lookup;
 mod mapping;
 mod memory;
 mod module;
+#[cfg(target_arch = "x86_64")]
+mod refusal;
 mod transfer;
 
 use host::Progress;
