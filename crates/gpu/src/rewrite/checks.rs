@@ -5,7 +5,7 @@ use ptx::{InstId, Instruction, Operand, RegId, Space, Type};
 use rustc_hash::FxHashMap;
 
 use super::access::Size;
-use super::code::{compute, emit};
+use super::code::{Argument, compute, emit};
 use super::function::Writer;
 use super::segment::{Check, Segment, Test};
 use super::tags::{self, Extent};
@@ -24,10 +24,7 @@ impl Writer<'_> {
         let instructions = segment.instructions.clone().map(InstId);
         if segment.is_collective {
             let main = self.code.suspend(&slow);
-            for (at, check, set_by) in &segment.restated {
-                let base = check.base.reg().map(|reg| self.name(&early, reg, *set_by));
-                self.when_guarded(self.body.instruction(*at), |writer| _ = writer.ask(*at, check, base));
-            }
+            self.report_all(segment, &early);
             self.code.resume(main);
             instructions.for_each(|at| self.fast(at, &early));
         } else {
@@ -38,14 +35,39 @@ impl Writer<'_> {
         }
     }
 
+    /// Asks about each access of a collective segment, in a loop, because calls are what the assembler is slow at.
+    fn report_all(&mut self, segment: &Segment, early: &EarlyResults) {
+        let turn = compute!(self.code, Type::B32, "mov.b32", "0");
+        let again = self.code.label();
+        self.code.place(&again);
+        emit!(self.code, ".pragma \"nounroll\"");
+        let mut chosen: Vec<Argument> = Vec::new();
+        for (index, (at, check, set_by)) in segment.restated.iter().enumerate() {
+            let base = check.base.reg().map(|reg| self.name(early, reg, *set_by));
+            let question = self.question(*at, check, base);
+            if index == 0 {
+                // A size of zero is always allowed.
+                chosen = question.iter().map(|&(ty, _)| (ty, self.zero(ty))).collect();
+            }
+            let is_turn = compute!(self.code, Type::Pred, "setp.eq.b32", "{turn}, {index}");
+            self.when_guarded(self.body.instruction(*at), |writer| {
+                for ((ty, register), (_, value)) in chosen.iter().zip(&question) {
+                    emit!(writer.code, "@{is_turn} mov.{ty} {register}, {value}");
+                }
+            });
+        }
+        self.call_handler(&chosen);
+        emit!(self.code, "add.u32 {turn}, {turn}, 1");
+        let has_more = compute!(self.code, Type::Pred, "setp.lt.u32", "{turn}, {}", segment.restated.len());
+        emit!(self.code, "@{has_more} bra {again}");
+    }
+
     /// One instruction with no inline test.
     pub fn compact(&mut self, at: InstId, checks: &[Check], is_collective: bool) {
         if !is_collective {
             return self.slow(at, checks);
         }
-        self.when_guarded(self.body.instruction(at), |writer| {
-            checks.iter().for_each(|own| _ = writer.ask(at, own, None))
-        });
+        self.when_guarded(self.body.instruction(at), |writer| checks.iter().for_each(|own| _ = writer.ask(at, own)));
         self.fast(at, &EarlyResults::default());
     }
 
@@ -222,7 +244,7 @@ impl Writer<'_> {
             return self.steps(at);
         }
         self.when_guarded(instruction, |writer| {
-            let refusals = checks.iter().map(|check| writer.ask(at, check, None)).collect();
+            let refusals = checks.iter().map(|check| writer.ask(at, check)).collect();
             let Some(refused) = writer.any(refusals) else { return };
             // The results are set without a guard, or the assembler would keep their old values alive everywhere.
             let results: Vec<_> =
@@ -255,9 +277,14 @@ impl Writer<'_> {
         self.code.place(&skip);
     }
 
-    /// Calls the handler, and gives a predicate that holds if it refuses the access. `base` is where the check's base
-    /// is, if not in its own register.
-    fn ask(&mut self, at: InstId, check: &Check, base: Option<String>) -> String {
+    /// Gives a predicate that holds if the handler refuses the access.
+    fn ask(&mut self, at: InstId, check: &Check) -> String {
+        let question = self.question(at, check, None);
+        self.call_handler(&question)
+    }
+
+    /// The handler's arguments. `base` is where the check's base is, if not in its own register.
+    fn question(&mut self, at: InstId, check: &Check, base: Option<String>) -> Vec<Argument> {
         let Check { access, pointer, .. } = *check;
         let ty = self.width(&check.base);
         let base = base.unwrap_or_else(|| self.base(&check.base, access.space));
@@ -285,9 +312,13 @@ impl Writer<'_> {
         let mut arguments =
             vec![(Type::B64, raw), (Type::B32, self.size(access.size)), (Type::B64, lo), (Type::B64, hi)];
         arguments.extend(self.whereabouts(bits.encode()));
+        arguments
+    }
+
+    fn call_handler(&mut self, arguments: &[Argument]) -> String {
         let allowed = self.code.register(Type::B32);
         let routine = if self.is_compact { "__wg_test" } else { "__wg_check" };
-        self.code.call(routine, &arguments, &[(Type::B32, allowed.clone())]);
+        self.code.call(routine, arguments, &[(Type::B32, allowed.clone())]);
         compute!(self.code, Type::Pred, "setp.eq.b32", "{allowed}, 0")
     }
 }

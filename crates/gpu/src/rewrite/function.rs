@@ -15,10 +15,9 @@ use super::sites::Site;
 use super::values::Values;
 use super::{Error, Program, Tables};
 
-/// The assembler's time grows faster than the number of branches in a function, so one with more checks than these is
-/// written compactly. Debug code has far more accesses, and its speed matters less.
-const MOST_INLINE: usize = 2000;
-const MOST_INLINE_DEBUG: usize = 64;
+/// The assembler's time grows faster than a function's size. Debug code has many accesses and its speed matters less,
+/// so such a function with more checks than this is written compactly.
+const MOST_INLINE: usize = 64;
 
 pub struct Writer<'a> {
     pub program: &'a Program<'a>,
@@ -62,7 +61,7 @@ impl<'a> Writer<'a> {
     pub fn write(mut self) -> Result<(String, Vec<usize>), Error> {
         let checks = self.checks()?;
         let is_debug = self.program.module.units[self.function.unit].target.iter().any(|word| word == "debug");
-        self.is_compact = checks.iter().flatten().count() > if is_debug { MOST_INLINE_DEBUG } else { MOST_INLINE };
+        self.is_compact = is_debug && checks.iter().flatten().count() > MOST_INLINE;
         let widened = self.widened_results();
         self.enter();
         let statements = significant_statements(self.body);

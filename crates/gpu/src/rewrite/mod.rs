@@ -138,7 +138,9 @@ pub fn rewrite(request: &Request) -> Result<Rewritten, Error> {
         listed.retain(|variable| own.contains(variable));
     }
 
-    let mut text = request.target.header(module, parameter_bytes);
+    let may_recurse = features.function_pointers || has_cycle(&program.callers);
+    let unoptimised = !may_recurse && kernels().any(|kernel| target::is_too_large_to_inline(module, kernel));
+    let mut text = request.target.header(module, parameter_bytes, unoptimised);
     text += &format!(".visible .const .align 8 .b8 {MODULE}[{}];\n", size_of::<layout::Module>());
     text += &format!(".visible .const .u64 {ADDRESSES}[{}];\n", tables.variables.len().max(1));
     if !program.address_taken.is_empty() {
@@ -157,7 +159,7 @@ pub fn rewrite(request: &Request) -> Result<Rewritten, Error> {
         variables: tables.variables,
         features,
         has_unlisted_shared: listed.len() < shared.len() || features.reserved_shared,
-        may_recurse: features.function_pointers || has_cycle(&program.callers),
+        may_recurse,
         sites: Sites {
             module: Arc::clone(request.module),
             sites: tables.sites,

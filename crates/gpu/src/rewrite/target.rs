@@ -1,6 +1,7 @@
 //! Fits the rewritten PTX to the device: its header, and how many registers a kernel may use.
 
-use ptx::Module;
+use ptx::{FunctionId, Module};
+use rustc_hash::FxHashMap;
 
 /// The device and its driver.
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +17,7 @@ const LARGE_PARAMETERS: (u32, u32) = (8, 1);
 
 impl Target {
     /// PTX for an older device keeps its target, and with it its meaning. Newer PTX is retargeted.
-    pub fn header(self, module: &Module, parameter_bytes: usize) -> String {
+    pub fn header(self, module: &Module, parameter_bytes: usize, unoptimised: bool) -> String {
         let own = module.units.iter().map(|unit| unit.version).max().unwrap_or_default();
         let wanted = own.max(if parameter_bytes > 4096 { LARGE_PARAMETERS } else { (6, 0) });
         let (major, minor) = wanted.min(self.newest_ptx());
@@ -24,7 +25,10 @@ impl Target {
         let mut words = module.units.iter().flat_map(|unit| &unit.target);
         let suffix =
             words.find_map(|word| word.strip_prefix(&format!("sm_{}", self.arch)).filter(|s| matches!(*s, "a" | "f")));
-        format!(".version {major}.{minor}\n.target sm_{arch}{}\n.address_size 64\n", suffix.unwrap_or_default())
+        // The assembler insists on a debug section in a debug module.
+        let (debug, section) = if unoptimised { (", debug", ".section .debug_info {}\n") } else { ("", "") };
+        let suffix = suffix.unwrap_or_default();
+        format!(".version {major}.{minor}\n.target sm_{arch}{suffix}{debug}\n.address_size 64\n{section}")
     }
 
     /// PTX ISA, "Release Notes".
@@ -34,6 +38,25 @@ impl Target {
             (major, minor) => (major.saturating_sub(4), minor),
         }
     }
+}
+
+/// Whether a kernel of a `-G` build is better left unoptimised, as the program had it. The optimiser inlines every
+/// call, and with the thousands of small calls in a template library that takes minutes. No function may recurse.
+pub fn is_too_large_to_inline(module: &Module, kernel: FunctionId) -> bool {
+    /// About two seconds of the optimiser's time.
+    const MOST_INSTRUCTIONS: u64 = 5000;
+    fn inlined_size(module: &Module, id: FunctionId, known: &mut FxHashMap<FunctionId, u64>) -> u64 {
+        if !known.contains_key(&id) {
+            let instructions = module.body(id).into_iter().flat_map(|body| &body.instructions);
+            let callees = instructions.map(|instruction| instruction.as_call().and_then(|call| call.direct()));
+            let sizes = callees.map(|callee| callee.map_or(1, |callee| inlined_size(module, callee, known)));
+            let size = sizes.fold(0, u64::saturating_add);
+            known.insert(id, size);
+        }
+        known[&id]
+    }
+    let is_debug = module.units[module.function(kernel).unit].target.iter().any(|word| word == "debug");
+    is_debug && inlined_size(module, kernel, &mut FxHashMap::default()) > MOST_INSTRUCTIONS
 }
 
 /// The most registers with which as many warps fit on a multiprocessor as with `original`. Every launch that was
@@ -52,7 +75,24 @@ mod tests {
 
     fn header(version: &str, target: &str, driver_version: u32) -> String {
         let module = Module::parse(format!(".version {version}\n.target {target}\n.address_size 64\n")).unwrap();
-        Target { arch: 90, driver_version }.header(&module, 0).lines().take(2).collect::<Vec<_>>().join(" ")
+        Target { arch: 90, driver_version }.header(&module, 0, false).lines().take(2).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn only_a_debug_kernel_with_a_large_call_tree_stays_unoptimised() {
+        let verdict = |target: &str, depth: usize| {
+            let level = |at: usize| format!(".func f{}() {{ call f{at}; call f{at}; }}", at + 1);
+            let functions: String = (0..depth).map(level).collect();
+            let text = format!(
+                ".version 8.0 .target {target} .func f0() {{ ret; }} {functions} .entry k() {{ call f{depth}; }}"
+            );
+            let module = Module::parse(text).unwrap();
+            is_too_large_to_inline(&module, module.kernel("k").unwrap())
+        };
+        assert_eq!(
+            [verdict("sm_90, debug", 80), verdict("sm_90, debug", 4), verdict("sm_90", 80)],
+            [true, false, false]
+        );
     }
 
     #[test]
