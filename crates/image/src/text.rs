@@ -2,7 +2,9 @@
 
 /// The text up to its NUL. Comments and file names may be in any encoding.
 pub(crate) fn decode(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(until_nul(bytes)).into_owned()
+    // Checking valid text is many times faster than the lossy reading.
+    let bytes = until_nul(bytes);
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
 }
 
 /// The compute capability in the `.target` directive.

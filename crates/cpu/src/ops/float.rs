@@ -131,22 +131,32 @@ macro_rules! nearest {
 
 fn single(mnemonic: &Mnemonic) -> Handler {
     let (opcode, round, ftz, sat) = (mnemonic.opcode, rounding(mnemonic), mnemonic.has("ftz"), mnemonic.has("sat"));
-    let fast = match round == Round::NearestTiesToEven && mnemonic.which(&["sat", "NaN", "abs"]).is_none() {
+    let tidy = move |value: f32| if ftz { flush(value) } else { value };
+    let approximation: Option<fn(f32) -> f32> = match opcode {
+        Opcode::Sin => Some(f32::sin),
+        Opcode::Cos => Some(f32::cos),
+        Opcode::Lg2 => Some(f32::log2),
+        Opcode::Ex2 => Some(f32::exp2),
+        Opcode::Tanh => Some(f32::tanh),
+        _ => None,
+    };
+    if let Some(function) = approximation {
+        return unary(move |a| canonical(tidy(function(tidy(a)))));
+    }
+    let is_plain = mnemonic.which(&["sat", "NaN", "abs"]).is_none();
+    let fast = match is_plain && round == Round::NearestTiesToEven {
+        false if is_plain && opcode == Opcode::Fma => {
+            Some(ternary(move |a, b, c| canonical(tidy(directed_fma([tidy(a), tidy(b), tidy(c)], round)))))
+        }
         true if ftz => nearest!(opcode, f32, flush, |value| canonical(flush(value))),
         true => nearest!(opcode, f32, |value: f32| value, canonical),
         false => None,
     };
     let extremum = Extremum::new(mnemonic);
-    let tidy = move |value: f32| if ftz { flush(value) } else { value };
     fast.unwrap_or_else(|| {
         scalar(move |inputs| {
             let [a, b, c, ..] = inputs.map(|bits| tidy(f32::from_lane(bits)));
             let result = match opcode {
-                Opcode::Sin => a.sin(),
-                Opcode::Cos => a.cos(),
-                Opcode::Lg2 => a.log2(),
-                Opcode::Ex2 => a.exp2(),
-                Opcode::Tanh => a.tanh(),
                 Opcode::Min | Opcode::Max => extremum.of(a.into(), b.into()) as f32,
                 _ => f32::from_bits(rounded::<Single>(
                     opcode,
@@ -158,6 +168,25 @@ fn single(mnemonic: &Mnemonic) -> Handler {
             canonical(if sat { saturated(tidy(result).into()) as f32 } else { tidy(result) }).to_bits().into()
         })
     })
+}
+
+/// `expf` and its kin round downwards on the way, so this must not take software floats.
+#[inline(always)]
+fn directed_fma(inputs: [f32; 3], round: Round) -> f32 {
+    // The product is exact in double precision, and `lost` is exactly what the sum drops.
+    let (product, addend) = (f64::from(inputs[0]) * f64::from(inputs[1]), f64::from(inputs[2]));
+    let sum = product + addend;
+    let lost = (product - (sum - (sum - product))) + (addend - (sum - product));
+    let nearest = sum as f32;
+    let excess = if f64::from(nearest) == sum { -lost } else { f64::from(nearest) - sum };
+    match round {
+        Round::TowardNegative if sum == 0.0 => -((-product - addend) as f32),
+        Round::TowardNegative if excess > 0.0 => nearest.next_down(),
+        Round::TowardPositive if excess < 0.0 => nearest.next_up(),
+        Round::TowardZero if excess > 0.0 && sum > 0.0 => nearest.next_down(),
+        Round::TowardZero if excess < 0.0 && sum < 0.0 => nearest.next_up(),
+        _ => nearest,
+    }
 }
 
 fn double(mnemonic: &Mnemonic) -> Handler {
