@@ -1,7 +1,6 @@
 //! The pre-decoded form of a function.
 
 use ptx::{FunctionId, InstId};
-use smallvec::SmallVec;
 
 use crate::Error;
 use crate::run::Cx;
@@ -40,8 +39,10 @@ pub type Handler = Box<dyn Fn(&mut Cx, &Op) + Send + Sync>;
 pub struct Op {
     pub run: Handler,
     pub guard: Option<Value>,
-    pub ins: SmallVec<[Value; 3]>,
-    pub outs: SmallVec<[Value; 1]>,
+    pub ins: Box<[Value]>,
+    pub outs: Box<[Value]>,
+    /// It has no effect but its results, which depend only on its inputs and on the launch.
+    pub is_pure: bool,
     pub instruction: InstId,
 }
 
@@ -83,6 +84,8 @@ pub enum Callee {
 
 pub struct Code {
     pub function: FunctionId,
+    /// Sets the slots that hold the same for every thread of a launch. No block writes them.
+    pub setup: Vec<Op>,
     pub blocks: Vec<BasicBlock>,
     /// In the order of [`Call::arguments`].
     pub parameters: Vec<Value>,

@@ -122,7 +122,7 @@ fn an_unimplemented_instruction_matters_only_when_it_is_reached() {
     let text = kernel("", "setp.eq.u32 %p0, %t, 40; @%p0 frobnicate.b32 %r3, %t;");
     assert!(launch(&text, 1, 40, true).is_ok());
     let error = launch(&text, 1, 41, true).unwrap_err().to_string();
-    assert!(error.contains("frobnicate.b32 %r3, %t") && error.contains("line 10 of the PTX"), "{error}");
+    assert!(error.contains("frobnicate.b32 %r3, %t") && error.contains("line 11 of the PTX"), "{error}");
     let error = launch(&kernel("", "add.novel.u32 %r3, %t, 1;"), 1, 1, true).unwrap_err().to_string();
     assert!(error.contains("`.novel`"), "{error}");
 }

@@ -2,7 +2,7 @@
 
 use ptx::{InstId, Space};
 
-use super::located::{Located, Pattern};
+use super::located::{LATEST, Located, Pattern};
 use super::{Site, judge, objects, tag};
 use crate::code::{Class, Value};
 use crate::memory::{What, Window};
@@ -18,6 +18,8 @@ pub struct Locator {
     /// By stamp. Unrolled code uses one address register many times, with different constant offsets.
     pub(super) spreads: [Spread; 4],
     stamps: u64,
+    /// By instruction.
+    pub(super) latest: [usize; LATEST],
     pub(super) addresses: [usize; LANES],
 }
 
@@ -57,7 +59,14 @@ impl Default for Locator {
     fn default() -> Locator {
         let bounds = Bounds { start: 0, size: 0, host: 0, lane_stride: 0, space: Space::Global };
         let owners = [Owner { launch: 0, tag: 0, bounds }; 64];
-        Locator { recent: [(0, None); 61], owners, spreads: Default::default(), stamps: 0, addresses: [0; LANES] }
+        Locator {
+            recent: [(0, None); 61],
+            owners,
+            spreads: Default::default(),
+            stamps: 0,
+            latest: [0; LATEST],
+            addresses: [0; LANES],
+        }
     }
 }
 

@@ -3,11 +3,15 @@
 use bytemuck::Pod;
 
 use super::Locator;
-use crate::memory::raw::Checked;
-use crate::run::{Mask, Row, warp_lanes, warp_mask};
+use crate::memory::raw::{self, Checked};
+use crate::run::{LANES, Mask, Row, warp_lanes, warp_mask};
 
 /// Lanes are moved this many at a time: one SIMD register of words.
 const RUN: usize = 8;
+
+/// How many loads' latest addresses are kept.
+pub const LATEST: usize = 32;
+const PAGE: usize = 4096;
 
 /// Where each lane's access goes. It holds until the next call of [`super::locate`].
 #[derive(Clone, Copy)]
@@ -39,6 +43,19 @@ impl Located {
     pub fn common(&self) -> Option<Checked> {
         // SAFETY: it is the address of an allowed lane; see `Pattern`.
         if let Pattern::Linear { first, step: 0 } = self.pattern { Some(unsafe { Checked::new(first) }) } else { None }
+    }
+
+    /// A gang runs a grid-stride loop to its end alone, in steps too long for the processor to foresee. So this
+    /// fetches what the same instruction will read two turns on, if it keeps its step.
+    #[inline(always)]
+    pub fn prefetch(&self, locator: &mut Locator, instruction: ptx::InstId, size: usize) {
+        let Pattern::Linear { first, step } = self.pattern else { return };
+        let latest = &mut locator.latest[instruction.index() % LATEST];
+        let distance = first.wrapping_sub(std::mem::replace(latest, first));
+        if step == size && (PAGE..1 << 30).contains(&distance) {
+            let ahead = first.wrapping_add(2 * distance);
+            (0..size * LANES).step_by(64).for_each(|offset| raw::prefetch(ahead.wrapping_add(offset)));
+        }
     }
 
     #[inline(always)]

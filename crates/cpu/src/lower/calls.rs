@@ -125,7 +125,7 @@ impl Lowering<'_> {
         if let Some(offset) = self.plan.argument_offset(self.at).filter(|_| step <= 8) {
             for (index, value) in values.elements().iter().take(instruction.mnemonic.vector as usize).enumerate() {
                 let out = self.output(value, ops::memory::extended(ty))?;
-                self.emit(ops::memory::argument(offset + index * step, ty), &[], &[out]);
+                self.with_purity(true, |this| this.emit(ops::memory::argument(offset + index * step, ty), &[], &[out]));
             }
             return Ok(true);
         }

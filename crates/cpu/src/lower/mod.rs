@@ -3,6 +3,7 @@
 //! An instruction that is not implemented becomes a block end that fails, so it only matters if it is reached.
 
 mod calls;
+mod invariants;
 mod operands;
 mod slots;
 mod tags;
@@ -39,8 +40,12 @@ pub struct Lowering<'a> {
     blocks: Vec<BasicBlock>,
     ops: Vec<Op>,
     waits: bool,
+    /// Whether the operations that are being added are pure.
+    is_pure: bool,
     /// Of each virtual register. The function's own registers come first, then its tags.
     classes: Vec<Class>,
+    /// The register of a special value that has been read for one use.
+    pub fresh: Option<u32>,
     /// Conversions that must follow the next operation.
     fixups: Vec<(Handler, Value, Value)>,
     upper_halves: FxHashMap<u32, Value>,
@@ -67,7 +72,9 @@ pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) ->
         blocks: Vec::new(),
         ops: Vec::new(),
         waits: false,
+        is_pure: false,
         classes,
+        fresh: None,
         fixups: Vec::new(),
         upper_halves: FxHashMap::default(),
         carry: None,
@@ -85,8 +92,19 @@ pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) ->
         Some(depot + array.bytes.start as u32..depot + array.bytes.end as u32)
     };
     let arrays = plan.arrays.iter().filter_map(in_frame).collect();
-    let mut code =
-        Code { function, blocks: lowering.blocks, parameters, slots: 0, predicates: 0, frame_size, fixed_size, arrays };
+    let is_kernel = lowering.is_kernel();
+    let setup = if is_kernel { invariants::hoist(&mut lowering.blocks, lowering.classes.len()) } else { Vec::new() };
+    let mut code = Code {
+        function,
+        setup,
+        blocks: lowering.blocks,
+        parameters,
+        slots: 0,
+        predicates: 0,
+        frame_size,
+        fixed_size,
+        arrays,
+    };
     slots::assign(&mut code, &lowering.classes);
     code
 }
@@ -192,7 +210,14 @@ impl Lowering<'_> {
 
     /// Adds an operation under the instruction's guard.
     pub fn emit(&mut self, run: Handler, ins: &[Value], outs: &[Value]) {
-        self.ops.push(Op { run, guard: self.guard, ins: ins.into(), outs: outs.into(), instruction: self.at });
+        self.ops.push(Op {
+            run,
+            guard: self.guard,
+            ins: ins.into(),
+            outs: outs.into(),
+            is_pure: self.is_pure,
+            instruction: self.at,
+        });
         while let Some(index) = self.fixups.iter().position(|(_, from, _)| outs.contains(from)) {
             let (run, from, to) = self.fixups.remove(index);
             self.emit(run, &[from], &[to]);
@@ -211,12 +236,32 @@ impl Lowering<'_> {
     /// Adds an operation that has no effect but its result, which is new. It needs no guard.
     pub fn compute(&mut self, run: Handler, ins: &[Value], class: Class) -> Value {
         let out = self.temporary(class);
-        self.ops.push(Op { run, guard: None, ins: ins.into(), outs: [out].into(), instruction: self.at });
+        self.ops.push(Op {
+            run,
+            guard: None,
+            ins: ins.into(),
+            outs: [out].into(),
+            is_pure: self.is_pure,
+            instruction: self.at,
+        });
         out
     }
 
+    /// Runs `lower`, whose operations are all pure or all not.
+    pub fn with_purity<T>(&mut self, is_pure: bool, lower: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.is_pure, is_pure);
+        let result = lower(self);
+        self.is_pure = outer;
+        result
+    }
+
+    /// Copies a value. One that the last operation has just made for this purpose is made in place instead.
     pub fn copy(&mut self, from: Value, to: Value) {
-        self.emit(ops::copy(to.class), &[from], &[to]);
+        let is_fresh = from.class == to.class && from.bits == 0 && Some(from.slot) == self.fresh.take();
+        match self.ops.last_mut().filter(|last| is_fresh && *last.outs == [from]) {
+            Some(last) if self.guard.is_none() && self.fixups.is_empty() => last.outs[0] = to,
+            _ => self.with_purity(true, |this| this.emit(ops::copy(to.class), &[from], &[to])),
+        }
     }
 
     /// The flag that `add.cc` and its kin set.

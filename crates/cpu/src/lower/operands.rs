@@ -112,7 +112,9 @@ impl Lowering<'_> {
             }
             Symbol::Own(id) if self.locals.contains_key(&id) => {
                 let place = Value::constant(u64::from(self.locals[&id]).wrapping_add_signed(offset));
-                return Ok((Space::Local, self.compute(ops::special::frame_address(), &[place], Class::Wide)));
+                let address =
+                    self.with_purity(false, |this| this.compute(ops::special::frame_address(), &[place], Class::Wide));
+                return Ok((Space::Local, address));
             }
             Symbol::Own(id) => self.argument_offset(id),
             Symbol::Global(id) if !variable.ty.is_opaque() => {

@@ -68,12 +68,25 @@ pub fn assign(code: &mut Code, classes: &[Class]) {
         start = end + 1;
     }
 
+    for out in code.setup.iter().flat_map(|op| &op.outs) {
+        spans[out.slot as usize] = (0, usize::MAX);
+    }
+
     let slots = allocate(code, classes, &spans);
     code.parameters.iter_mut().for_each(|parameter| parameter.slot = slots[parameter.slot as usize]);
+    let mut is_invariant = vec![false; classes.len()];
+    for value in code.setup.iter_mut().flat_map(|op| op.ins.iter_mut().chain(&mut op.outs)) {
+        if value.class != Class::Constant {
+            is_invariant[value.slot as usize] = true;
+            value.slot = slots[value.slot as usize];
+        }
+    }
     for (block, own) in code.blocks.iter_mut().zip(&live) {
         for_each_register(block, |_, value, _| value.slot = slots[value.slot as usize]);
         let registers = own.iter().map(|index| crossing[index as usize] as usize);
-        registers.filter(|&reg| classes[reg] != Class::Predicate).for_each(|reg| block.live.insert(slots[reg]));
+        registers
+            .filter(|&reg| classes[reg] != Class::Predicate && !is_invariant[reg])
+            .for_each(|reg| block.live.insert(slots[reg]));
     }
 }
 

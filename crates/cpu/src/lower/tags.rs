@@ -52,7 +52,9 @@ impl Lowering<'_> {
             Origin::Null => return Ok(Value::constant(0)),
             Origin::Tag(id) => return Ok(self.tag(id)),
             Origin::Argument(offset) => {
-                return Ok(self.compute(ops::memory::argument(offset, Type::U64), &[], Class::Wide));
+                return Ok(self.with_purity(true, |this| {
+                    this.compute(ops::memory::argument(offset, Type::U64), &[], Class::Wide)
+                }));
             }
             Origin::Variable(symbol) => (symbol, 0, tag::FRAME),
             Origin::Array(index) => {

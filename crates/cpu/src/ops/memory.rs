@@ -84,6 +84,9 @@ fn load<T: Lane + Pod, const N: usize>(site: Site, polls: bool) -> Handler {
                 cx.write_affine::<T::Raw>(op.outs[index], Affine::uniform(values[index].put().into()))
             });
         }
+        if site.space == Space::Global {
+            located.prefetch(&mut cx.worker.locator, op.instruction, size_of::<[T; N]>());
+        }
         let targets: [_; N] = std::array::from_fn(|index| cx.begin::<T::Raw>(op.outs[index], index as u32));
         for (warp, _) in warps(cx.mask) {
             if size_of::<[T; N]>() == size_of::<T::Raw>() && N == 1 {

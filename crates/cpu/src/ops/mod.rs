@@ -39,13 +39,22 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let Some((family, known)) = family(mnemonic) else { return unsupported("the instruction is not implemented") };
     let is_known = |modifier: &str| {
         known
-            .split(' ')
+            .split_ascii_whitespace()
             .any(|word| word.strip_suffix('*').map_or(word == modifier, |prefix| modifier.starts_with(prefix)))
     };
     match mnemonic.modifiers.iter().find(|modifier| !is_known(modifier)) {
         Some(modifier) => unsupported(format!("`.{modifier}` is not implemented for this instruction")),
-        None => family(lowering, instruction),
+        None => lowering.with_purity(is_arithmetic(mnemonic.opcode), |lowering| family(lowering, instruction)),
     }
+}
+
+/// The common instructions that only compute.
+fn is_arithmetic(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(
+        opcode,
+        Mov | Cvt | Cvta | Add | Sub | Mul | Mad | Fma | Div | Rem | Neg | Min | Max | And | Or | Xor | Not | Shl | Shr
+    )
 }
 
 /// The code for an instruction, and every modifier that this code honours or that changes no result.

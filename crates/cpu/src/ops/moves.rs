@@ -52,7 +52,10 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         }
         (_, Operand::Vector(parts), _) => unpack(lowering, parts, source, ty)?,
         (_, _, Operand::Vector(parts)) => pack(lowering, destination, parts, ty)?,
-        _ => simple(lowering, instruction, copy(class_of(ty)), ty, &[ty])?,
+        _ => {
+            let (from, to) = (lowering.input(source, ty)?, lowering.output(destination, ty)?);
+            lowering.copy(from, to);
+        }
     }
     Ok(())
 }

@@ -58,7 +58,10 @@ pub fn read(lowering: &mut Lowering, name: &str) -> Result<Value> {
         _ => return unsupported(format!("`{name}` is not implemented")),
     };
     let is_wide = matches!(name, "%clock64" | "%globaltimer" | "%gridid");
-    Ok(lowering.compute(run, &[], if is_wide { Class::Wide } else { Class::Narrow }))
+    let class = if is_wide { Class::Wide } else { Class::Narrow };
+    let value = lowering.with_purity(matches!(name, "%ntid" | "%nctaid"), |lowering| lowering.compute(run, &[], class));
+    lowering.fresh = Some(value.slot);
+    Ok(value)
 }
 
 /// The address of the running frame's local memory, plus the input.

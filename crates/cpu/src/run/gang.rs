@@ -168,12 +168,21 @@ impl<'a> Cx<'a> {
             let next_waiting = own.first_ready(waiting).map_or(BlockId::MAX, |group| own.groups[group].0);
 
             std::mem::swap(&mut self.registers, &mut own.registers);
+            if !code.setup.is_empty() && self.registers.set_up_for != self.launch.number {
+                self.set_up(code, mask);
+            }
             let stopped_in = self.run_group(code, block, mask, next_waiting, &mut fuel);
             std::mem::swap(&mut self.registers, &mut self.gang.frames[frame].registers);
             if let Some(block) = stopped_in {
                 self.leave(code, block, mask)?;
             }
         }
+    }
+
+    /// A frame's first group has all its lanes, and so every register to itself.
+    fn set_up(&mut self, code: &Code, mask: Mask) {
+        (self.mask, self.guarded, self.registers.set_up_for) = (mask, false, self.launch.number);
+        code.setup.iter().for_each(|op| (op.run)(self, op));
     }
 
     /// Follows a group from block to block while it stays together and first in line. Then it either parks the

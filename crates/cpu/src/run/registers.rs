@@ -87,6 +87,8 @@ pub struct Registers {
     storage: Vec<Storage>,
     shapes: Vec<Shape>,
     predicates: Vec<Mask>,
+    /// The launch whose kernel has run its setup here, or zero.
+    pub set_up_for: u64,
 }
 
 impl Registers {
@@ -97,6 +99,9 @@ impl Registers {
         if self.shapes.len() < code.slots as usize {
             self.storage.resize(code.slots as usize, Storage::zeroed());
             self.shapes.resize(code.slots as usize, Shape::default());
+        }
+        if code.setup.is_empty() {
+            self.set_up_for = 0;
         }
         self.predicates.clear();
         self.predicates.resize(code.predicates as usize, 0);

@@ -124,3 +124,10 @@ fn auto_takes_a_gpu_and_puts_our_driver_before_the_real_one() {
     assert_eq!((Path::new(real), Path::new(users)), (&*driver.canonicalize().unwrap(), folder));
     assert!(Path::new(ours).join("libcuda.so").is_file());
 }
+
+#[test]
+fn device_printf_reaches_standard_output() {
+    let program = build("printf", &["tests/programs/pass/device_printf_and_math.cu"], crate::USUAL_FLAGS);
+    let run = Run::of(warpgrind().args(CPU).arg(program));
+    assert_eq!(run.stdout, "text|   -7|2.50  |1099511627776|x|0xff|%|   1|ab|4464\n");
+}
