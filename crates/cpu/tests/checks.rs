@@ -119,3 +119,9 @@ fn without_checks_a_stray_access_fails_the_launch() {
     let (outcome, _) = launch(&kernel("", "mov.u64 %d0, 8; st.u32 [%d0], 1;"), 1, 1, false).unwrap();
     assert_eq!((outcome.faults, outcome.failure), (vec![], Some(DriverError(700))));
 }
+
+#[test]
+fn a_wait_for_a_dropped_store_ends_and_the_fault_is_reported() {
+    let body = "st.volatile.global.u32 [%out+-4], 1; WAIT: ld.volatile.global.u32 %r3, [%out]; setp.eq.u32 %p0, %r3, 0; @%p0 bra WAIT;";
+    assert_eq!(only_fault("", body, 1, 1).0.cause, Cause::OutOfBounds);
+}

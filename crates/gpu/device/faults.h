@@ -68,6 +68,14 @@ INLINE void announce(Tally* tally) {
   live(tally->announced) = 1;
 }
 
+// A bad load gives zero, so a loop that has run off its array in search of a value would never end. Threads that are
+// guilty here end once the lowest has been so 2^16 times in this launch, or all together 2^32 times.
+INLINE void end_if_endless(Tally* tally, u64 thread, u32 launch) {
+  raise(tally->toll, u64(launch) << 34);
+  u64 toll = atomicAdd(&tally->toll, live(tally->not_min_thread) == ~thread ? 1 << 16 : 1);
+  if (toll >> 32 & 3) asm volatile("exit;");
+}
+
 // For HEAP_EXHAUSTED, `word` is one more than the site of the `malloc`, if that is known.
 ROUTINE Tally* __wg_record(u32 cause, u64 address, u32 size, u64 start, u64 word, u32 site, u32 launch, u64 path) {
   u64 key = (u64(__wg_module.id) << 32 | site << 4 | cause) * 0x9E3779B97F4A7C15ull;
@@ -79,7 +87,10 @@ ROUTINE Tally* __wg_record(u32 cause, u64 address, u32 size, u64 start, u64 word
   raise(tally->max_address, address);
   u64 thread = this_thread();
   raise(tally->max_thread, thread);
-  if (!raise(tally->not_min_thread, ~thread)) return tally;
+  if (!raise(tally->not_min_thread, ~thread)) {
+    if (cause != TRAP) end_if_endless(tally, thread, launch);
+    return tally;
+  }
   // A thread that is no longer the lowest leaves the sample to the one that is.
   while (live(tally->not_min_thread) == ~thread) {
     if (atomicCAS(&tally->lock, 0, 1)) continue;

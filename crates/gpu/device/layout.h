@@ -91,6 +91,7 @@ struct Tally {
   u64 key, count;
   u64 not_min_thread, max_thread, not_min_address, max_address;
   u32 lock, announced;
+  u64 toll;  // The latest launch, above what its guilty accesses have cost.
   Sample sample;  // That of the lowest thread.
 };
 

@@ -161,6 +161,8 @@ pub struct Tally {
     pub max_address: u64,
     pub lock: u32,
     pub announced: u32,
+    /// The latest launch, above what its guilty accesses have cost.
+    pub toll: u64,
     pub sample: Sample,
 }
 

@@ -19,6 +19,10 @@ const LAUNCH_FAILED: DriverError = DriverError(719);
 /// Of a deeper stack, the innermost and the outermost half of this many calls are kept.
 const MOST_CALLS: usize = 32;
 
+/// A bad load gives zero, so a loop that has run off its array in search of a value would never end. The launch is
+/// cut short when one gang has been guilty this often.
+const MOST_FAULTS: u32 = 1 << 16;
+
 /// One lane's part in a fault.
 pub struct Guilt {
     pub lane: usize,
@@ -115,6 +119,11 @@ pub(super) fn record(cx: &mut Cx, instruction: InstId, guilty: Vec<Guilt>) {
             .iter()
             .filter_map(|guilt| hardware_failure(&guilt.cause))
             .for_each(|error| cx.launch.fail(error, b""));
+    }
+    cx.launch.note_fault();
+    cx.gang.faults += 1;
+    if cx.gang.faults > MOST_FAULTS {
+        cx.launch.cut_short();
     }
     let mut key = (calls(cx, instruction), discriminant(&Cause::OutOfBounds));
     for guilt in guilty {

@@ -57,6 +57,8 @@ pub struct Gang {
     spare: Vec<Frame>,
     /// The lanes that have stepped aside in this round.
     pub yielded: Mask,
+    /// How many of its operations have had a guilty lane.
+    pub faults: u32,
 }
 
 impl Frame {
@@ -78,7 +80,7 @@ impl Frame {
 impl Gang {
     pub fn start(&mut self, index: usize, code: &Code, lanes: Mask) -> Result<(), Error> {
         self.spare.append(&mut self.frames);
-        (self.index, self.yielded, self.last_serial) = (index, 0, 0);
+        (self.index, self.yielded, self.last_serial, self.faults) = (index, 0, 0, 0);
         self.serials.clear();
         self.push_frame(code, lanes, None, 0)
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use host::{DriverError, Geometry};
 use parking_lot::Mutex;
@@ -28,6 +29,9 @@ const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
 /// How many rounds of nothing but polling a core sits through before it starts a further block.
 const PATIENCE: usize = 64;
 
+/// How long a core's blocks may do nothing but poll after a fault. They may be waiting for a store that was dropped.
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
+
 /// The driver's scratch memory for grid synchronisation, whose address is in `%envreg1` and `%envreg2`.
 const WORKSPACE_SIZE: u64 = 256;
 
@@ -46,6 +50,7 @@ pub struct Launch {
     blocks: u64,
     next_block: AtomicU64,
     stopped: AtomicBool,
+    has_faults: AtomicBool,
     results: Mutex<Results>,
 }
 
@@ -120,6 +125,7 @@ impl Runner {
             blocks: geometry.grid.iter().fold(1u64, |all, &extent| all.saturating_mul(extent.into())),
             next_block: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
+            has_faults: AtomicBool::new(false),
             results: Mutex::default(),
         };
         // While this is held, no object is freed under the kernel.
@@ -158,6 +164,17 @@ impl Launch {
 
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Relaxed)
+    }
+
+    pub fn note_fault(&self) {
+        if !self.has_faults.load(Relaxed) {
+            self.has_faults.store(true, Relaxed);
+        }
+    }
+
+    /// Ends a launch that a fault keeps from ending, so that the fault gets reported.
+    pub fn cut_short(&self) {
+        self.stopped.store(true, Relaxed);
     }
 
     /// Ends the launch as hardware would, with this error and this text on standard error.
@@ -202,7 +219,7 @@ impl Core {
     }
 
     fn run_blocks(&mut self, launch: &Launch) -> Result<(), Error> {
-        let (mut mine, mut idle_turns) = (0..0, 0);
+        let (mut mine, mut idle_turns, mut waiting_since) = (0..0, 0, None);
         while !launch.is_stopped() {
             // When all blocks here only poll, the one that they wait for may not have started.
             let patience = if launch.geometry.cooperative { 0 } else { PATIENCE };
@@ -222,6 +239,11 @@ impl Core {
             }
             let Some(mut resident) = self.residents.pop_front() else { break };
             let status = resident.run(launch, &mut self.worker)?;
+            if status != Status::Polling || !launch.has_faults.load(Relaxed) {
+                waiting_since = None;
+            } else if waiting_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_WAIT {
+                launch.cut_short();
+            }
             idle_turns = if status == Status::Polling { idle_turns + 1 } else { 0 };
             if status == Status::Finished { self.spare.push(resident) } else { self.residents.push_back(resident) }
         }
