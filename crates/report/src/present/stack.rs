@@ -61,7 +61,7 @@ mod tests {
     #[test]
     fn library_frames_fold_and_the_users_frame_leads() {
         let mut stack: Vec<_> = (1..=5).map(|line| Frame::device("inner", "/usr/include/lib.h", line, 0)).collect();
-        stack.extend([Frame::device("_Z1kv", "/work/k.cu", 7, 0), Frame::host("/bin/app", 0x40)]);
+        stack.extend([Frame::device("_Z1kv", "/src/k.cu", 7, 0), Frame::host("/bin/app", 0x40)]);
 
         assert_eq!(main_frame(&stack), Some(&stack[5]));
         let expected =
