@@ -66,7 +66,7 @@ mod tests {
         assert_eq!(main_frame(&stack), Some(&stack[5]));
         let expected =
             "inner at lib.h:1\n… 3 library frames\ninner at lib.h:5\nk() at k.cu:7\nan unnamed function in app+0x40";
-        assert_eq!(listing(&stack, Path::new("/work")), expected);
+        assert_eq!(listing(&stack, Path::new("/src")), expected);
     }
 
     #[test]
