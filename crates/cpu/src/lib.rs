@@ -18,6 +18,7 @@ mod run;
 
 pub use device::{Device, Limit, MemoryKind, Options, Outcome};
 pub use program::{Program, Resources};
+pub use run::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
 
 /// Why the virtual GPU cannot run a kernel. None of these is a finding.
 #[derive(Clone, Debug, thiserror::Error)]

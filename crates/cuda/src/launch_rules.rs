@@ -29,10 +29,6 @@ pub struct KernelLimits {
     pub required_block: Option<[u32; 3]>,
 }
 
-pub fn volume(dimensions: [u32; 3]) -> u64 {
-    dimensions.into_iter().map(u64::from).fold(1, u64::saturating_mul)
-}
-
 /// The first rule that the launch breaks, in words.
 pub fn violation(geometry: &Geometry, limits: &KernelLimits) -> Option<String> {
     for (what, sizes, most) in [("grid", geometry.grid, MAX_GRID), ("block", geometry.block, MAX_BLOCK)] {
@@ -42,7 +38,7 @@ pub fn violation(geometry: &Geometry, limits: &KernelLimits) -> Option<String> {
             }
         }
     }
-    let (threads, shared) = (volume(geometry.block), geometry.dynamic_shared);
+    let (threads, shared) = (geometry.threads_per_block(), geometry.dynamic_shared);
     if threads > MAX_THREADS.into() {
         Some(format!("a block has {threads} threads, and the limit is {MAX_THREADS}"))
     } else if threads > limits.threads.into() {

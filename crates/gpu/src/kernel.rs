@@ -50,7 +50,7 @@ impl Kernel {
     }
 
     pub fn replace(&self, launch: &Launch, resolve: impl Fn(u64) -> Tag) -> Prepared {
-        let threads = launch.geometry.block.iter().fold(1u32, |all, &size| all.saturating_mul(size));
+        let threads = u32::try_from(launch.geometry.threads_per_block()).unwrap_or(u32::MAX);
         if threads > self.max_threads.0 {
             // The launch must fail as it would have.
             return Prepared::Unchanged;

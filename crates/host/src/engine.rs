@@ -31,6 +31,22 @@ pub struct Geometry {
     pub cooperative: bool,
 }
 
+impl Geometry {
+    /// Saturates, since a program may ask for any shape.
+    pub fn threads_per_block(&self) -> u64 {
+        volume(self.block)
+    }
+
+    pub fn blocks(&self) -> u64 {
+        volume(self.grid)
+    }
+}
+
+/// The product of three extents, saturating.
+pub fn volume(dimensions: [u32; 3]) -> u64 {
+    dimensions.into_iter().map(u64::from).fold(1, u64::saturating_mul)
+}
+
 /// A module as the program loaded it, in one context.
 #[derive(Clone, Debug)]
 pub struct LoadedModule {

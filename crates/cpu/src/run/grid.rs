@@ -22,9 +22,9 @@ use crate::memory::heap::Stack;
 use crate::{Error, Outcome};
 
 /// An H100's multiprocessors, and the threads and blocks that each holds at once.
-pub const MULTIPROCESSORS: usize = 132;
-const THREADS_PER_MULTIPROCESSOR: usize = 2048;
-const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
+pub const MULTIPROCESSORS: u32 = 132;
+pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
+pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
 
 /// How many rounds of nothing but polling a core sits through before it starts a further block.
 const PATIENCE: usize = 64;
@@ -103,7 +103,7 @@ impl Runner {
         geometry: Geometry,
         arguments: &[u8],
     ) -> Result<Outcome, Error> {
-        let threads = geometry.block.iter().fold(1usize, |all, &extent| all.saturating_mul(extent as usize));
+        let threads = geometry.threads_per_block() as usize;
         if !(1..=1024).contains(&threads) || arguments.len() < kernel.argument_size {
             return Err(Error::Resources("its block size or its arguments do not fit the kernel".into()));
         }
@@ -122,7 +122,7 @@ impl Runner {
             number: self.launches,
             stack_limit: device.stack_limit.load(Relaxed),
             workspace: workspace.map_or(0, |window| window.start),
-            blocks: geometry.grid.iter().fold(1u64, |all, &extent| all.saturating_mul(extent.into())),
+            blocks: geometry.blocks(),
             next_block: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
             has_faults: AtomicBool::new(false),
@@ -200,8 +200,8 @@ impl Launch {
     }
 
     fn blocks_at_once(&self) -> usize {
-        MULTIPROCESSORS
-            * (THREADS_PER_MULTIPROCESSOR / self.threads.next_multiple_of(32)).min(BLOCKS_PER_MULTIPROCESSOR)
+        let by_threads = THREADS_PER_MULTIPROCESSOR / (self.threads as u32).next_multiple_of(32);
+        (MULTIPROCESSORS * by_threads.min(BLOCKS_PER_MULTIPROCESSOR)) as usize
     }
 }
 

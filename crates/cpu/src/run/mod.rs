@@ -10,7 +10,7 @@ pub mod simd;
 pub mod sync;
 
 pub use context::Cx;
-pub use grid::{Launch, MULTIPROCESSORS, Runner, Worker};
+pub use grid::{BLOCKS_PER_MULTIPROCESSOR, Launch, MULTIPROCESSORS, Runner, THREADS_PER_MULTIPROCESSOR, Worker};
 pub use registers::{Affine, LANE_BITS, Raw, Registers, Row, select};
 
 /// How many warps one operation serves. Dispatch is then cheap beside the work, and registers still fit the cache.

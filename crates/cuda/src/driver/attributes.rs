@@ -1,14 +1,13 @@
 //! The virtual device's `CUdevice_attribute`s: an H100's, less the features that the virtual driver lacks.
 
+pub use cpu::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
+
 use crate::launch_rules::{MAX_BLOCK, MAX_GRID, MAX_THREADS};
 
 pub const ARCH_MAJOR: u32 = 75;
 pub const ARCH_MINOR: u32 = 76;
 const LAST: u32 = 147;
 
-pub const MULTIPROCESSORS: u32 = 132;
-pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
-pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
 pub const SHARED_PER_MULTIPROCESSOR: u32 = 228 << 10;
 pub const SHARED_PER_BLOCK: u32 = 48 << 10;
 pub const SHARED_PER_BLOCK_OPT_IN: u32 = 227 << 10;

@@ -16,7 +16,7 @@ use super::{arch, state};
 use crate::abi::{Entry, Out, Text, entries};
 use crate::caller;
 use crate::error::{INVALID_HANDLE, INVALID_VALUE, NOT_FOUND, Result};
-use crate::launch_rules::{KernelLimits, MAX_THREADS, attribute, volume};
+use crate::launch_rules::{KernelLimits, MAX_THREADS, attribute};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuModuleGetFunction => find_function,
@@ -76,7 +76,7 @@ impl Function {
                 .directive(directive)
                 .map(|sizes| [0, 1, 2].map(|axis| sizes.get(axis).map_or(1, |&size| size as u32)))
         };
-        let threads = block("reqntid").or(block("maxntid")).map_or(u64::MAX, volume).min(MAX_THREADS.into());
+        let threads = block("reqntid").or(block("maxntid")).map_or(u64::MAX, host::volume).min(MAX_THREADS.into());
         let attributes = std::array::from_fn(|which| {
             AtomicI32::new(match which as u32 {
                 attribute::MAX_THREADS => threads as i32,

@@ -10,7 +10,7 @@ use super::{DEVICE, checks, engine, state};
 use crate::abi::{Entry, LaunchRequest, entries};
 use crate::caller::{self, Program};
 use crate::error::{COOPERATIVE_TOO_LARGE, INVALID_VALUE, Result};
-use crate::launch_rules::{self, volume};
+use crate::launch_rules;
 use crate::process;
 
 pub const ENTRIES: &[Entry] = entries![Driver: cuLaunchKernel | cuLaunchKernelEx | cuLaunchCooperativeKernel => launch];
@@ -61,8 +61,9 @@ fn validate(function: &Function, geometry: &Geometry) -> Result {
         return Err(caller::because(INVALID_VALUE, reason));
     }
     if geometry.cooperative {
-        let room = MULTIPROCESSORS * function.occupancy(volume(geometry.block) as u32, geometry.dynamic_shared.into());
-        let blocks = volume(geometry.grid);
+        let room =
+            MULTIPROCESSORS * function.occupancy(geometry.threads_per_block() as u32, geometry.dynamic_shared.into());
+        let blocks = geometry.blocks();
         if blocks > room.into() {
             let reason = format!("all {blocks} blocks must run at once, and the device holds {room}");
             return Err(caller::because(COOPERATIVE_TOO_LARGE, reason));

@@ -24,11 +24,11 @@ impl Shape {
     }
 
     pub fn block_size(self) -> u64 {
-        volume(self.0.block)
+        self.0.threads_per_block()
     }
 
     pub fn threads(self) -> u64 {
-        volume(self.0.grid).saturating_mul(self.block_size())
+        self.0.blocks().saturating_mul(self.block_size())
     }
 
     /// The thread's index among all threads of the launch.
@@ -91,10 +91,6 @@ impl Shape {
             format!("{} to {} of block {}", point(from), point(to), block(first))
         }
     }
-}
-
-fn volume(dimensions: [u32; 3]) -> u64 {
-    dimensions.into_iter().map(u64::from).fold(1, u64::saturating_mul)
 }
 
 fn coordinates(index: u64, dimensions: [u32; 3]) -> [u64; 3] {

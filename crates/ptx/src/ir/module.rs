@@ -166,12 +166,6 @@ impl Module {
         self.units.iter().flat_map(|unit| &unit.target).filter_map(number).max().unwrap_or(0)
     }
 
-    /// Whether any function may call through a pointer.
-    pub fn has_indirect_calls(&self) -> bool {
-        let has = |unit: &Unit, word: &str| memchr::memmem::find(unit.text.as_bytes(), word.as_bytes()).is_some();
-        self.units.iter().any(|unit| has(unit, ".callprototype") || has(unit, ".calltargets"))
-    }
-
     /// Parses the function's body on first use. A function that is only declared has an empty one.
     pub fn body(&self, id: FunctionId) -> Result<&Body, ParseError> {
         let function = self.function(id);
