@@ -78,7 +78,7 @@ fn judge(cx: &mut Cx, site: &Site, raw: u64, tag: u64, lane: Mask) -> Verdict {
             None => return Verdict::Guilty(stray(cx, site, raw, tag), None, raw),
         },
     };
-    let is_inside = object.holds(address, site.size) || site.may_straddle && object.contains(address);
+    let is_inside = object.holds(address, site.size) || site.may_straddle() && object.contains(address);
     let cause = match object.what {
         What::Frame(_) | What::Array(_) if !object.live => Cause::UseAfterScope,
         _ if !object.live => Cause::UseAfterFree,

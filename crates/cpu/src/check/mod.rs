@@ -39,8 +39,20 @@ pub struct Site {
     pub align: u32,
     /// Landing wholly inside another live object is fine.
     pub loose: bool,
-    /// A strong word, which may straddle its object's end because atomics on bytes are widened.
-    pub may_straddle: bool,
+    /// Volatile, relaxed, acquiring, releasing or atomic.
+    pub is_strong: bool,
     /// The pointer is a kernel argument, so it is neither a shared offset nor a result of device `malloc`.
     pub from_host: bool,
+}
+
+impl Site {
+    /// A weak, naturally aligned access at its register's address, which may hit any object.
+    pub fn plain(kind: AccessKind, space: Space, base: u64, size: u32) -> Site {
+        Site { kind, space, base, offset: 0, size, align: size, loose: true, is_strong: false, from_host: false }
+    }
+
+    /// Atomics on bytes are widened, so a strong word may straddle its object's end.
+    fn may_straddle(&self) -> bool {
+        self.is_strong && self.size == 4 && self.kind != AccessKind::Write
+    }
 }

@@ -30,18 +30,7 @@ impl Lowering<'_> {
                 let Ok((Space::Local, address)) = self.address_of(Symbol::Own(variable), 8 * index as i64) else {
                     break;
                 };
-                let (kind, space, base) = (AccessKind::Write, Space::Local, self.kernel.base_of(Space::Local));
-                let site = Site {
-                    kind,
-                    space,
-                    base,
-                    offset: 0,
-                    size: 8,
-                    align: 8,
-                    loose: true,
-                    may_straddle: false,
-                    from_host: false,
-                };
+                let site = Site::plain(AccessKind::Write, Space::Local, self.kernel.base_of(Space::Local), 8);
                 self.emit(ops::memory::store_words(site), &[address, Value::constant(tag::UNKNOWN), word], &[]);
             }
             parameters.extend(words);

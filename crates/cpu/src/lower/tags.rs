@@ -103,15 +103,11 @@ impl Lowering<'_> {
         };
         let pointer = self.plan.pointer(self.at, operand);
         let site = Site {
-            kind,
-            space,
-            base: self.kernel.base_of(space),
             offset: *offset,
-            size,
-            align: size,
             loose: pointer.loose,
-            may_straddle: size == 4 && kind != AccessKind::Write && instruction.mnemonic.is_strong(),
+            is_strong: instruction.mnemonic.is_strong(),
             from_host: matches!(pointer.origin, Origin::Argument(_)),
+            ..Site::plain(kind, space, self.kernel.base_of(space), size)
         };
         Ok((site, [address, self.origin(pointer.origin)?]))
     }

@@ -51,18 +51,7 @@ struct Reader<'a, 'b> {
 
 impl printf::Memory for Reader<'_, '_> {
     fn read(&mut self, address: u64, size: u32) -> Option<u64> {
-        let (kind, space) = (AccessKind::Read, Space::Generic);
-        let site = Site {
-            kind,
-            space,
-            base: 0,
-            offset: 0,
-            size,
-            align: size,
-            loose: true,
-            may_straddle: false,
-            from_host: false,
-        };
+        let site = Site::plain(AccessKind::Read, Space::Generic, 0, size);
         let located = locate(self.cx, &site, Value::constant(address), Value::constant(tag::UNKNOWN), self.instruction);
         Some(located.lane(&self.cx.worker.locator, self.cx.first_lane())?.read_strong(size) as u64)
     }

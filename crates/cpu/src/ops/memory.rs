@@ -35,7 +35,7 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         _ => (ty, operands.iter().map(|from| lowering.input(from, ty)).collect::<Result<_>>()?),
     };
     // Shared and local memory are used by one core only, so any access to them is indivisible.
-    let is_contended = mnemonic.is_strong() && matches!(site.space, Space::Generic | Space::Global) && site.size <= 16;
+    let is_contended = site.is_strong && matches!(site.space, Space::Generic | Space::Global) && site.size <= 16;
     macro_rules! choose {
         ($plain:ident) => {
             match (element.size(), element.is_signed() && is_load, values.len()) {
@@ -49,9 +49,9 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         };
         ($plain:ident, $T:ty, $count:expr) => {
             match $count {
-                1 => $plain::<$T, 1>(site, mnemonic.is_strong()),
-                2 => $plain::<$T, 2>(site, mnemonic.is_strong()),
-                4 => $plain::<$T, 4>(site, mnemonic.is_strong()),
+                1 => $plain::<$T, 1>(site),
+                2 => $plain::<$T, 2>(site),
+                4 => $plain::<$T, 4>(site),
                 _ => return unsupported("vectors of this length are not implemented"),
             }
         };
@@ -74,9 +74,9 @@ pub fn extended(ty: Type) -> Type {
     }
 }
 
-fn load<T: Lane + Pod, const N: usize>(site: Site, polls: bool) -> Handler {
+fn load<T: Lane + Pod, const N: usize>(site: Site) -> Handler {
     vectorized!(|cx, op| {
-        cx.polled |= polls;
+        cx.polled |= site.is_strong;
         let located = locate(cx, &site, op.ins[0], op.ins[1], op.instruction);
         if let Some(place) = located.common() {
             let values: [T; N] = place.read();
@@ -107,7 +107,7 @@ fn load<T: Lane + Pod, const N: usize>(site: Site, polls: bool) -> Handler {
     })
 }
 
-fn store<T: Lane + Pod, const N: usize>(site: Site, _is_strong: bool) -> Handler {
+fn store<T: Lane + Pod, const N: usize>(site: Site) -> Handler {
     vectorized!(|cx, op| {
         let located = locate(cx, &site, op.ins[0], op.ins[1], op.instruction);
         let mut sources = [crate::run::Registers::rows_of::<T::Raw>(0); N];
@@ -131,7 +131,7 @@ fn store<T: Lane + Pod, const N: usize>(site: Site, _is_strong: bool) -> Handler
 }
 
 pub fn store_words(site: Site) -> Handler {
-    store::<u64, 1>(site, false)
+    store::<u64, 1>(site)
 }
 
 /// The elements of a vector in one lane, side by side as in memory.
