@@ -2,7 +2,6 @@
 
 use ptx::{FunctionId, InstId};
 
-use crate::Error;
 use crate::run::Cx;
 
 /// Where a value lives.
@@ -59,13 +58,21 @@ pub struct BasicBlock {
 
 pub enum End {
     Jump(BlockId),
-    Branch { condition: Value, taken: BlockId, otherwise: BlockId },
-    Switch { index: Value, targets: Vec<BlockId> },
+    Branch {
+        condition: Value,
+        taken: BlockId,
+        otherwise: BlockId,
+    },
+    Switch {
+        index: Value,
+        targets: Vec<BlockId>,
+    },
     Call(Box<Call>),
     Return(Vec<Value>),
     Exit,
     Trap(InstId),
-    Fail(Box<Error>),
+    /// An instruction that cannot be run, and why.
+    Fail(InstId, String),
 }
 
 pub struct Call {

@@ -45,7 +45,7 @@ pub struct Outcome {
     pub errors: Vec<u8>,
     /// The error that hardware would have left in the context.
     pub failure: Option<DriverError>,
-    /// What kept the kernel from running to its end, when there are faults to report before it.
+    /// What kept the kernel from running to its end. The rest of the outcome is from before that.
     pub error: Option<Error>,
 }
 
@@ -133,8 +133,12 @@ impl Device {
         kernel: ptx::FunctionId,
         geometry: Geometry,
         arguments: &[u8],
-    ) -> Result<Outcome, Error> {
-        self.runner.lock().launch(&self.state, program.kernel(kernel)?, geometry, arguments)
+    ) -> Outcome {
+        let run = |kernel| self.runner.lock().launch(&self.state, kernel, geometry, arguments);
+        program
+            .kernel(kernel)
+            .and_then(run)
+            .unwrap_or_else(|error| Outcome { error: Some(error), ..Outcome::default() })
     }
 
     pub fn limit(&self, limit: Limit) -> u64 {

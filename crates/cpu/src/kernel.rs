@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use origin::Plan;
-use ptx::{FunctionId, GlobalId, Module, Opcode, Operand, Space, Symbol, VarId, Variable};
+use ptx::{FunctionId, GlobalId, InstId, Module, Opcode, Operand, Space, Symbol, VarId, Variable};
 use rustc_hash::FxHashMap;
 
 use crate::code::Code;
@@ -124,6 +124,15 @@ impl Kernel {
         let (plan, code) = self.functions.get(&function)?;
         let body = self.module().body(function).ok()?;
         Some(code.get_or_init(|| crate::lower::lower(self, function, body, plan)))
+    }
+
+    /// Finding the instruction's line takes a pass over the PTX, so this waits until a thread gets there.
+    pub fn unsupported(&self, function: FunctionId, at: InstId, reason: &str) -> Error {
+        let (line, instruction) = self.module().ptx_line(function, at);
+        let source = self.module().source_frames(function, at).into_iter().rfind(|frame| frame.file.is_some());
+        let source = source.map(|frame| format!("{}:{}, ", frame.file.unwrap_or_default(), frame.line));
+        let place = format!("{}line {line} of the PTX", source.unwrap_or_default());
+        Error::Unsupported { instruction, place, reason: reason.to_owned() }
     }
 
     /// The generic address of a space's offset 0.

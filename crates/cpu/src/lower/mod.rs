@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use crate::code::{BasicBlock, BlockId, Class, Code, End, Handler, Op, SlotSet, Value};
 use crate::kernel::Kernel;
-use crate::{Error, ops};
+use crate::ops;
 
 /// Why an instruction cannot be lowered.
 pub struct Unsupported(pub String);
@@ -165,22 +165,13 @@ impl Lowering<'_> {
             (Opcode::Call, ..) => self.call(instruction).map(|()| None),
             _ => self.with_tags(|this| ops::lower(this, instruction)).map(|()| None),
         };
-        let end = lowered.unwrap_or_else(|Unsupported(reason)| Some(self.failure(reason)))?;
+        let end = lowered.unwrap_or_else(|Unsupported(reason)| Some(End::Fail(self.at, reason)))?;
         self.fixups.clear();
         if self.guard.is_none() && ptx::cfg::is_terminator(instruction) {
             return Some(end);
         }
         self.guarded_end(|_| end);
         None
-    }
-
-    fn failure(&self, reason: String) -> End {
-        let module = self.kernel.module();
-        let (line, instruction) = module.ptx_line(self.function, self.at);
-        let source = module.source_frames(self.function, self.at).into_iter().rfind(|frame| frame.file.is_some());
-        let source = source.map(|frame| format!("{}:{}, ", frame.file.unwrap_or_default(), frame.line));
-        let place = format!("{}line {line} of the PTX", source.unwrap_or_default());
-        End::Fail(Box::new(Error::Unsupported { instruction, place, reason }))
     }
 
     /// Ends the block for the lanes that pass the guard. `end` is told the block in which the others go on.

@@ -19,7 +19,7 @@ pub fn for_each_target(end: &mut End, mut visit: impl FnMut(&mut BlockId)) {
         End::Branch { taken, otherwise, .. } => [taken, otherwise].into_iter().for_each(visit),
         End::Switch { targets, .. } => targets.iter_mut().for_each(visit),
         End::Call(call) => visit(&mut call.resume),
-        End::Return(_) | End::Exit | End::Trap(_) | End::Fail(_) => {}
+        End::Return(_) | End::Exit | End::Trap(_) | End::Fail(..) => {}
     }
 }
 
@@ -45,7 +45,7 @@ fn for_each_register(block: &mut BasicBlock, mut visit: impl FnMut(usize, &mut V
             call.arguments.iter_mut().chain(pointer).for_each(|value| visit(at, value, Role::Read));
             call.results.iter_mut().for_each(|value| visit(at, value, Role::Written));
         }
-        End::Jump(_) | End::Exit | End::Trap(_) | End::Fail(_) => {}
+        End::Jump(_) | End::Exit | End::Trap(_) | End::Fail(..) => {}
     }
 }
 

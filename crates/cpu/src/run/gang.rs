@@ -282,7 +282,7 @@ impl<'a> Cx<'a> {
         match &code.blocks[block as usize].end {
             End::Call(call) => return self.call(call, block, mask),
             End::Return(results) => return self.return_from(results, mask),
-            End::Fail(error) => return Err((**error).clone()),
+            End::Fail(at, reason) => return Err(self.launch.kernel.unsupported(code.function, *at, reason)),
             End::Trap(instruction) => {
                 check::trap(self, *instruction, None);
                 self.exit(mask);

@@ -143,17 +143,8 @@ impl Runner {
 
         results.output.sort_by_key(|(block, _)| *block);
         let output = results.output.into_iter().flat_map(|(_, text)| text).collect();
-        let outcome = Outcome {
-            faults: results.faults.finish(),
-            output,
-            errors: results.errors,
-            failure: results.failure,
-            error: None,
-        };
-        match results.error {
-            Some(error) if outcome.faults.is_empty() => Err(error),
-            error => Ok(Outcome { error, ..outcome }),
-        }
+        let Results { faults, errors, failure, error, .. } = results;
+        Ok(Outcome { faults: faults.finish(), output, errors, failure, error })
     }
 }
 

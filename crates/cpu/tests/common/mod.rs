@@ -32,7 +32,8 @@ pub fn launch(text: &str, blocks: u32, threads: u32, checks: bool) -> Result<(Ou
     let (program, id) = (device.load(module.clone())?, module.kernel("test").unwrap());
     let out = device.allocate(4 * WORDS as u64, MemoryKind::Device).unwrap();
     let geometry = Geometry { grid: [blocks, 1, 1], block: [threads, 1, 1], ..Geometry::default() };
-    let outcome = device.launch(&program, id, geometry, &out.to_le_bytes())?;
+    let outcome = device.launch(&program, id, geometry, &out.to_le_bytes());
+    outcome.error.clone().map_or(Ok(()), Err)?;
     let host = device.host_pointer(out, 4 * WORDS as u64).unwrap();
     // SAFETY: the allocation is live, aligned and this long, and no kernel is running.
     Ok((outcome, unsafe { std::slice::from_raw_parts(host.cast::<u32>(), WORDS) }.to_vec()))

@@ -34,8 +34,7 @@ fn launch(request: LaunchRequest) -> Result {
     }
     let arguments = request.arguments(&function.parameters)?;
 
-    let launched = DEVICE.launch(&function.program, function.id, geometry, &arguments);
-    let outcome = launched.unwrap_or_else(|error| cpu::Outcome { error: Some(error), ..cpu::Outcome::default() });
+    let outcome = DEVICE.launch(&function.program, function.id, geometry, &arguments);
     // SAFETY: these are the C library's own streams, which the program's `printf` shares.
     unsafe {
         print(stdout, &outcome.output);
