@@ -64,7 +64,7 @@ impl Plan {
                 return Choice { effect: Some(effect.clone()), ..Choice::default() };
             }
             let instruction = &body.instructions[at];
-            instruction.destination().inspect(|to| to.for_each_reg(&mut |reg| choice.registers.push(reg)));
+            choice.registers.extend(ptx::derived::results(instruction));
             choice.variables.extend(self.places.written(body, instruction));
         }
         choice.registers.sort_unstable();

@@ -11,10 +11,7 @@ pub struct Places(FxHashMap<RegId, (VarId, i64)>);
 
 impl Places {
     pub fn new(body: &Body) -> Places {
-        let mut writes = vec![0u8; body.registers.len()];
-        for destination in body.instructions.iter().filter_map(Instruction::destination) {
-            destination.for_each_reg(&mut |reg| writes[reg.index()] = writes[reg.index()].saturating_add(1));
-        }
+        let writes = body.write_counts();
         let mut places = Places(FxHashMap::default());
         for instruction in &body.instructions {
             let place = match (instruction.opcode(), instruction.sources()) {

@@ -3,8 +3,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use definedness::EffectKind;
-use host::{Access, Cause, Effect, Fault, MaskMistake, Object, ObjectKind, Progress, ThreadId, Usage};
+use host::{Access, Cause, Fault, MaskMistake, Object, ObjectKind, Progress, ThreadId, Usage};
 use ptx::{GlobalId, Module, SourceFrame, Space};
 use rustc_hash::FxHashMap;
 
@@ -204,13 +203,7 @@ impl Tally {
 
 fn usage(sites: &Sites, site: &Site, path: u64) -> Usage {
     let Some(effect) = &site.effect else { return Usage::Address };
-    let kind = match effect.kind {
-        EffectKind::Store => Effect::Store,
-        EffectKind::Atomic => Effect::Atomic,
-        EffectKind::Barrier => Effect::Barrier,
-        EffectKind::Trap => Effect::Trap,
-    };
-    Usage::Branch { effect: kind, stack: sites.effect_stack(effect, path) }
+    Usage::Branch { effect: effect.kind, stack: sites.effect_stack(effect, path) }
 }
 
 fn string_in(variable: &ptx::Variable) -> String {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+pub use definedness::EffectKind as Effect;
 use ptx::SourceFrame;
 
 use crate::{LaunchId, Object, WorkId};
@@ -16,15 +17,6 @@ pub enum Usage {
     Address,
     /// A branch or a predicate, at the fault's stack, on which hangs `effect`. `stack` is the effect's, or empty.
     Branch { effect: Effect, stack: Vec<SourceFrame> },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Effect {
-    /// To global or shared memory.
-    Store,
-    Atomic,
-    Barrier,
-    Trap,
 }
 
 /// Where undefined bits came from.

@@ -307,10 +307,7 @@ fn argument_loads(module: &Module, id: FunctionId, body: &Body) -> FxHashMap<Ins
         return loads;
     }
     let layout = module.function(id).parameter_layout();
-    let mut writes = vec![0u8; body.registers.len()];
-    for destination in body.instructions.iter().filter_map(Instruction::destination) {
-        destination.for_each_reg(&mut |reg| writes[reg.index()] = writes[reg.index()].saturating_add(1));
-    }
+    let writes = body.write_counts();
     let mut known: FxHashMap<RegId, (usize, i64)> = FxHashMap::default();
     for (at, instruction) in body.numbered() {
         let place = |operand: &Operand, extra: i64| {

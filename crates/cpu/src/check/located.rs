@@ -8,7 +8,7 @@ use super::Locator;
 use crate::memory::raw::{self, Checked};
 use crate::memory::{Shadow, ShadowRef};
 use crate::race::Places;
-use crate::run::{LANES, Mask, Row, lanes, warp_lanes, warp_mask};
+use crate::run::{LANES, Mask, Row, lanes_where, warp_lanes, warp_mask};
 
 /// Lanes are moved this many at a time: one SIMD register of words.
 const RUN: usize = 8;
@@ -70,11 +70,11 @@ impl Located {
             return (object, mask);
         }
         let (object, first) = self.shadow(locator, mask.trailing_zeros() as usize);
-        let is_along = |&lane: &usize| {
+        let is_along = |lane| {
             let (own, address) = self.shadow(locator, lane);
             std::ptr::eq(own, object) && address.abs_diff(first) >> 31 == 0
         };
-        (object, lanes(mask).filter(is_along).fold(0, |all, lane| all | 1 << lane))
+        (object, lanes_where(mask, is_along))
     }
 
     /// For lanes from `same_object`, their addresses as offsets from `base`.

@@ -180,16 +180,7 @@ fn in_object(
     let places = located.places(&cx.worker.locator, mask, base, &mut scattered);
     let (block, core) = (&mut cx.block.races, &mut cx.worker.races);
     let Some(traits) = &launch.kernel.races else { return false };
-    let mut judge = Judge {
-        order: &block.order,
-        reach: traits.reach,
-        minds_lockstep: false,
-        spares_silent: false,
-        epoch: launch.number,
-        budget: None,
-        conflicts: &mut core.conflicts,
-        met_gaps: false,
-    };
+    let mut judge = Judge::new(&block.order, traits.reach, launch.number, &mut core.conflicts);
     match object.watch {
         Watch::Global(ref history) => {
             if races.keeps_footprint {
@@ -228,17 +219,8 @@ pub(super) fn complete_store(cx: &mut Cx, lane: usize, site: u32, bytes: std::op
     let lanes = Lanes { gang: cx.gang.index, mask: 1 << lane, size: bytes.len() };
     let places = Places { first: bytes.start - base, step: 0, offsets: None };
     // Whatever it conflicts with was reported when it started, or as a hazard since.
-    let (epoch, conflicts) = (block.shared.epoch, &mut Vec::new());
-    let mut judge = Judge {
-        order,
-        reach: traits.reach,
-        minds_lockstep: false,
-        spares_silent: false,
-        epoch,
-        budget: None,
-        conflicts,
-        met_gaps: false,
-    };
+    let conflicts = &mut Vec::new();
+    let mut judge = Judge::new(order, traits.reach, block.shared.epoch, conflicts);
     block.shared.defer(index, record, lanes, &places);
     let lines = block.shared.lines(index, windows[index].size as usize / LINE + 1, &judge);
     Visit { judge: &mut judge, record, lanes, places: &places, base, data: None }.run(lines);

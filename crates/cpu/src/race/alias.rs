@@ -149,8 +149,8 @@ fn always_follows(launch: &Launch, first: u32, second: u32) -> bool {
     start == goal && from < to || std::iter::successors(after[start], |&block| after[block]).any(|block| block == goal)
 }
 
-/// Reports the block's overwrites, now that the layout is known.
-pub fn finish(cx: &mut Cx) {
+/// Reports the overwrites of a block whose last thread has exited, now that the layout is known.
+pub fn report_aliases(cx: &mut Cx) {
     let (views, launch) = (&mut cx.block.races.views, cx.launch);
     let (Some(traits), false) = (&launch.kernel.races, views.overwrites.is_empty()) else { return };
     let (bytes, mut overwrites) = (std::mem::take(&mut views.bytes), std::mem::take(&mut views.overwrites));

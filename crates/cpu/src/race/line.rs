@@ -57,6 +57,23 @@ pub struct Judge<'a> {
     pub met_gaps: bool,
 }
 
+impl<'a> Judge<'a> {
+    /// One with no special rule and no budget.
+    #[inline(always)]
+    pub fn new(order: &'a Order, reach: Reach, epoch: u64, conflicts: &'a mut Vec<Conflict>) -> Self {
+        Judge {
+            order,
+            reach,
+            minds_lockstep: false,
+            spares_silent: false,
+            epoch,
+            budget: None,
+            conflicts,
+            met_gaps: false,
+        }
+    }
+}
+
 impl Line {
     #[inline(always)]
     fn renew(&mut self, epoch: u64) {

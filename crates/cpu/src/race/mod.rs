@@ -36,6 +36,7 @@ pub mod waits;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use access::{load, stages, store, strong};
+pub use alias::report_aliases;
 pub use copies::{Wait, commit, read_for_copy, start_copy, wait};
 pub use history::{Budget, Watch};
 use host::Unordered;
@@ -48,7 +49,7 @@ pub use visit::Places;
 
 use crate::kernel::Kernel;
 use crate::memory::map::Map;
-use crate::run::{Cx, Launch};
+use crate::run::Launch;
 
 /// What the check knows of a launch.
 #[derive(Default)]
@@ -134,9 +135,4 @@ impl BlockRaces {
         self.arrivals.clear();
         (self.is_derailed, self.activity) = Default::default();
     }
-}
-
-/// For a block whose last thread has exited.
-pub fn finish_block(cx: &mut Cx) {
-    alias::finish(cx);
 }

@@ -93,7 +93,7 @@ fn runs(cx: &Cx, site: &Site, located: &Located) -> SmallVec<[Run; 4]> {
 /// Comes before an access that may be a strong write.
 #[inline(always)]
 pub fn release(cx: &mut Cx, site: &Site, located: &Located) {
-    let is_strong_write = site.semantics.scope.is_some() && site.kind != AccessKind::Read;
+    let is_strong_write = site.is_strong() && site.kind != AccessKind::Read;
     if is_strong_write && (site.semantics.releases || cx.block.races.order.has_fenced()) {
         publish(cx, site, located);
     }
@@ -117,7 +117,7 @@ fn publish(cx: &mut Cx, site: &Site, located: &Located) {
 /// Comes after an access that may be a strong read.
 #[inline(always)]
 pub fn acquire(cx: &mut Cx, site: &Site, located: &Located, at: InstId) {
-    if site.semantics.scope.is_some() {
+    if site.is_strong() {
         listen(cx, site, located, at);
     }
 }

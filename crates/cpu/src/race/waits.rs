@@ -12,7 +12,7 @@ use crate::check::{self, Calls, Charge, Located, Sort};
 use crate::kernel::Kernel;
 use crate::memory::Shadow;
 use crate::run::sync::Meeting;
-use crate::run::{Cx, LANES, Mask, lanes, warp_mask, warps};
+use crate::run::{Cx, LANES, Mask, lanes, lanes_where, warp_mask, warps};
 
 /// How some lanes of a gang have come to a barrier.
 #[derive(Clone, Copy)]
@@ -265,10 +265,8 @@ pub fn report_absent(cx: &mut Cx) {
     let all = if cx.block.races.is_derailed { Vec::new() } else { unanswered(cx) };
     for (calls, lanes, mask) in all {
         let (gang, warp) = (cx.gang.index, lanes.trailing_zeros() as usize / 32);
-        let is_there = |lane: &usize| cx.block.sync.members(gang, *lane) == mask;
-        let there = crate::run::lanes(cx.block.sync.at_warp_operation(gang))
-            .filter(is_there)
-            .fold(0, |all, lane| all | 1 << lane);
+        let there =
+            lanes_where(cx.block.sync.at_warp_operation(gang), |lane| cx.block.sync.members(gang, lane) == mask);
         let absent = mask & warp_mask(cx.block.sync.live(gang) & !there, warp);
         if absent != 0 {
             let cause = Cause::WarpMask(MaskMistake::NeverArrive { mask, absent });

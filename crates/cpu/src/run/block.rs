@@ -118,7 +118,7 @@ impl Resident {
             }
             let gangs = &self.gangs[..self.count];
             if gangs.iter().all(|gang| gang.frames.is_empty()) || launch.is_stopped() {
-                self.in_gang(0, launch, worker, race::finish_block);
+                self.in_gang(0, launch, worker, race::report_aliases);
                 return Ok(Status::Finished);
             }
             if dice.as_mut().is_some_and(|dice| dice.bool()) {

@@ -4,7 +4,7 @@ use host::Cause;
 use ptx::FunctionId;
 
 use super::gang::Caller;
-use super::{Cx, Mask, lanes};
+use super::{Cx, Mask, lanes_where};
 use crate::code::{BlockId, Call, Callee, Code, End, Value};
 use crate::memory::FUNCTION_BASE;
 use crate::{Error, check};
@@ -24,8 +24,7 @@ impl<'a> Cx<'a> {
                 Callee::Indirect(pointer) => {
                     let target = |lane| self.gang.frames[self.frame].registers.lane(pointer, lane);
                     let address = target(mask.trailing_zeros() as usize);
-                    self.mask =
-                        lanes(mask).filter(|&lane| target(lane) == address).fold(0, |all, lane| all | 1 << lane);
+                    self.mask = lanes_where(mask, |lane| target(lane) == address);
                     (self.function_at(address), address)
                 }
             };

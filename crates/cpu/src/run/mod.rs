@@ -42,6 +42,12 @@ pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
     })
 }
 
+/// Those lanes of a mask for which something holds.
+#[inline(always)]
+pub fn lanes_where(mask: Mask, holds: impl Fn(usize) -> bool) -> Mask {
+    lanes(mask).filter(|&lane| holds(lane)).fold(0, |all, lane| all | 1 << lane)
+}
+
 /// The lanes in a warp's mask, lowest first.
 #[inline(always)]
 pub fn warp_lanes(mut mask: u32) -> impl Iterator<Item = usize> {

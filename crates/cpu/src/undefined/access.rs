@@ -13,7 +13,7 @@ use crate::check::{self, Located, Site};
 use crate::code::{Op, Value};
 use crate::memory::{Settles, Shadow, Window, space_of};
 use crate::run::simd::shared;
-use crate::run::{Cx, LANE_BITS, Mask, lanes, warps};
+use crate::run::{Cx, LANE_BITS, Mask, lanes, lanes_where, warps};
 
 /// Searching this many bytes of shadow costs less than looking at each lane's own.
 const SHORT_SPAN: usize = 2048;
@@ -41,7 +41,7 @@ pub fn check_access(cx: &mut Cx, site: &Site, address: Value, at: InstId) -> Mas
 fn in_space(cx: &Cx, site: &Site, address: Value, mask: Mask, space: Space) -> Mask {
     let actual =
         |lane| if site.space == Space::Generic { space_of(cx.registers.lane(address, lane)) } else { site.space };
-    lanes(mask).filter(|&lane| actual(lane) == space).fold(0, |all, lane| all | 1 << lane)
+    lanes_where(mask, |lane| actual(lane) == space)
 }
 
 /// The allowed lanes whose bytes have an undefined bit.
@@ -221,8 +221,7 @@ pub(super) fn check_shuffled(cx: &mut Cx, site: &Site, op: &Op, tainted: Mask) -
     let (global, mut all) = (in_space(cx, site, op.ins[0], tainted & !cx.gang.choosing, Space::Global), 0);
     for &value in &op.ins[2..] {
         let is_shuffled = |mark: Mark| !mark.is_defined() && mark.origin.is_shuffled();
-        let guilty = lanes(global).filter(|&lane| is_shuffled(cx.registers.taints.mark(value, lane)));
-        let guilty = guilty.fold(0, |all, lane| all | 1 << lane);
+        let guilty = lanes_where(global, |lane| is_shuffled(cx.registers.taints.mark(value, lane)));
         if guilty != 0 {
             let origins = blame::origins_of(cx, value, guilty);
             blame::report(cx, &check::calls(cx, op.instruction), &origins, &Use::Address(None));

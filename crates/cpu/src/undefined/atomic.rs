@@ -9,7 +9,7 @@ use super::access::{Picker, check_shuffled, undefined_lanes};
 use super::propagate::look_at;
 use crate::check::{Located, Site};
 use crate::code::{Op, Value};
-use crate::run::{Cx, LANES, Mask, Registers, lanes};
+use crate::run::{Cx, LANES, Mask, Registers, lanes, lanes_where};
 
 /// What an atomic instruction does to each element.
 #[derive(Clone, Copy)]
@@ -44,12 +44,12 @@ impl Exchanges {
     /// The lanes of `mask` in which a comparison is such a retry.
     pub(super) fn retries(&self, registers: &Registers, compared: &[Value], mask: Mask) -> Mask {
         let &[a, b] = compared else { return 0 };
-        let is_retry = |&lane: &usize| {
+        let is_retry = |lane: usize| {
             let differs = |value: Value, bits: u64| (registers.lane(value, lane) ^ bits) << (64 - value.width) != 0;
             let [expected, found] = self.values[lane];
             !(differs(a, expected) || differs(b, found)) || !(differs(a, found) || differs(b, expected))
         };
-        lanes(mask & self.lanes).filter(is_retry).fold(0, |all, lane| all | 1 << lane)
+        lanes_where(mask & self.lanes, is_retry)
     }
 }
 

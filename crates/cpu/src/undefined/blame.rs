@@ -1,7 +1,7 @@
 //! Reports the uses of undefined bits.
 
 use definedness::EffectKind;
-use host::{Access, Cause, Effect, MaskMistake, Usage};
+use host::{Access, Cause, MaskMistake, Usage};
 use ptx::InstId;
 
 use super::OriginId;
@@ -9,7 +9,7 @@ use super::origins::Source;
 use super::propagate::look_at;
 use crate::check::{self, Calls, Charge, Site, Sort};
 use crate::code::Value;
-use crate::run::{Cx, Mask, lanes};
+use crate::run::{Cx, Mask, lanes, lanes_where};
 
 pub(super) enum Use<'a> {
     Address(Option<Access>),
@@ -32,8 +32,7 @@ pub fn report_address(cx: &mut Cx, address: Value, site: Option<&Site>, at: Inst
 pub(super) fn undefined_lanes(cx: &mut Cx, value: Value, at: InstId) -> Mask {
     look_at(cx, &[value], at);
     let taints = &cx.registers.taints;
-    let undefined = lanes(taints.lanes(value) & cx.mask).filter(|&lane| !taints.mark(value, lane).is_defined());
-    undefined.fold(0, |all, lane| all | 1 << lane)
+    lanes_where(taints.lanes(value) & cx.mask, |lane| !taints.mark(value, lane).is_defined())
 }
 
 /// The lanes of each source, with the origin of the first of them.
@@ -55,7 +54,7 @@ pub(super) fn report(cx: &mut Cx, calls: &Calls, origins: &[(OriginId, Mask)], u
             let (usage, access) = match *usage {
                 Use::Address(access) => (Usage::Address, access),
                 Use::Branch(kind, effect) => {
-                    (Usage::Branch { effect: effect_of(kind), stack: check::frames(cx, effect).to_vec() }, None)
+                    (Usage::Branch { effect: kind, stack: check::frames(cx, effect).to_vec() }, None)
                 }
             };
             let origins = cx.launch.device.origins.lock();
@@ -73,13 +72,4 @@ pub(super) fn report(cx: &mut Cx, calls: &Calls, origins: &[(OriginId, Mask)], u
         });
     }
     check::count_fault(cx);
-}
-
-fn effect_of(kind: EffectKind) -> Effect {
-    match kind {
-        EffectKind::Store => Effect::Store,
-        EffectKind::Atomic => Effect::Atomic,
-        EffectKind::Barrier => Effect::Barrier,
-        EffectKind::Trap => Effect::Trap,
-    }
 }

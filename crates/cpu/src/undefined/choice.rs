@@ -20,6 +20,9 @@ use crate::run::{Cx, Mask, lanes};
 /// Stands for the point at which a function returns, where only its results hold their slots.
 const RETURN: BlockId = BlockId::MAX;
 
+/// Lanes by the origin of their condition.
+type Groups = Vec<(OriginId, Mask)>;
+
 /// Those of a function's choices that have been needed, by instruction.
 #[derive(Default)]
 pub struct Choices(Mutex<FxHashMap<InstId, Arc<Choice>>>);
@@ -38,46 +41,45 @@ impl Cx<'_> {
     /// For the active lanes, at the end of a block. `next` is where a guarded call goes on.
     #[inline(never)]
     pub fn branch_on(&mut self, code: &Code, condition: Value, at: InstId, next: BlockId) {
-        let Some(choice) = self.decide(code, condition, at) else { return };
+        let Some((choice, groups)) = self.decide(code, condition, at) else { return };
         let rejoin = choice.rejoin.map(|rejoin| code.map.blocks.get(&rejoin).copied().unwrap_or(next));
-        self.open(condition, at, &choice, rejoin);
+        self.open(&groups, at, &choice, rejoin);
     }
 
     /// Runs an operation whose guard is undefined in some of the active lanes.
     #[inline(never)]
     pub fn guess(&mut self, code: &Code, op: &Op, guard: Value, run: impl FnOnce(&mut Self)) {
-        let Some(choice) = self.decide(code, guard, op.instruction) else { return run(self) };
-        let opened = self.open(guard, op.instruction, &choice, None);
+        let Some((choice, groups)) = self.decide(code, guard, op.instruction) else { return run(self) };
+        self.open(&groups, op.instruction, &choice, None);
         run(self);
         let choices = &mut self.gang.frames[self.frame].choices;
-        for open in choices.split_off(choices.len() - opened) {
+        for open in choices.split_off(choices.len() - groups.len()) {
             op.outs.iter().for_each(|&out| self.spoil(out, &open, open.lanes));
             self.close(code, &open, open.lanes, None);
         }
     }
 
-    /// Reports the lanes whose condition is undefined, or returns the choice if it is only one between values.
-    fn decide(&mut self, code: &Code, condition: Value, at: InstId) -> Option<Arc<Choice>> {
+    /// Reports the lanes whose condition is undefined, or returns them with the choice if it is only one between
+    /// values.
+    fn decide(&mut self, code: &Code, condition: Value, at: InstId) -> Option<(Arc<Choice>, Groups)> {
         let guilty = blame::undefined_lanes(self, condition, at) & !self.gang.choosing;
         let kernel = &self.launch.kernel;
         let (plan, body) =
             (kernel.definedness(code.function).filter(|_| guilty != 0)?, kernel.module().body(code.function).ok()?);
         let choice = code.choices.0.lock().entry(at).or_insert_with(|| Arc::new(plan.choice(body, at))).clone();
-        let Some(effect) = &choice.effect else { return Some(choice) };
+        let groups = blame::origins_of(self, condition, guilty);
+        let Some(effect) = &choice.effect else { return Some((choice, groups)) };
         let calls = check::calls(self, at);
         let to_effect = effect.calls.iter().chain(&calls[1..]).copied().collect();
-        blame::report(self, &calls, &blame::origins_of(self, condition, guilty), &Use::Branch(effect.kind, &to_effect));
+        blame::report(self, &calls, &groups, &Use::Branch(effect.kind, &to_effect));
         None
     }
 
-    /// Returns how many entries it has added to the frame's choices.
-    fn open(&mut self, condition: Value, at: InstId, choice: &Arc<Choice>, rejoin: Option<BlockId>) -> usize {
-        let entering = blame::undefined_lanes(self, condition, at) & !self.gang.choosing;
-        let groups = blame::origins_of(self, condition, entering);
-        self.gang.choosing |= entering;
-        let open = |&(origin, lanes): &(OriginId, Mask)| Open { at, choice: choice.clone(), rejoin, lanes, origin };
-        self.gang.frames[self.frame].choices.extend(groups.iter().map(open));
-        groups.len()
+    fn open(&mut self, groups: &Groups, at: InstId, choice: &Arc<Choice>, rejoin: Option<BlockId>) {
+        for &(origin, lanes) in groups {
+            self.gang.choosing |= lanes;
+            self.gang.frames[self.frame].choices.push(Open { at, choice: choice.clone(), rejoin, lanes, origin });
+        }
     }
 
     /// Ends the choices of lanes that have come to a block or, with `None`, are about to return.

@@ -1,6 +1,7 @@
 //! Writes a segment: its inline tests, the instructions as they were, and a slow copy that asks about each access.
 
 use origin::Origin;
+use ptx::derived;
 use ptx::{InstId, Instruction, Operand, RegId, Space, Type};
 use rustc_hash::FxHashMap;
 
@@ -79,8 +80,10 @@ impl Writer<'_> {
                 let instruction = self.body.instruction(*at);
                 let sources: Vec<_> =
                     early.inputs.iter().map(|&(reg, at)| (reg, self.name(&results, reg, Some(at)))).collect();
-                let own: Vec<_> =
-                    written(instruction).map(|reg| (reg, self.code.register(self.body.reg_type(reg)))).collect();
+                let own: Vec<_> = derived::results(instruction)
+                    .into_iter()
+                    .map(|reg| (reg, self.code.register(self.body.reg_type(reg))))
+                    .collect();
                 self.instruction(instruction, "", &own, &sources);
                 results.insert(*at, own);
             }
@@ -248,8 +251,10 @@ impl Writer<'_> {
             let Some(refused) = writer.any(refusals) else { return };
             writer.mute_if(&refused);
             // The results are set without a guard, or the assembler would keep their old values alive everywhere.
-            let results: Vec<_> =
-                written(instruction).map(|reg| (reg, writer.zero(writer.body.reg_type(reg)))).collect();
+            let results: Vec<_> = derived::results(instruction)
+                .into_iter()
+                .map(|reg| (reg, writer.zero(writer.body.reg_type(reg))))
+                .collect();
             writer.tracked(at, Path::Asked { refused: &refused }, |writer| {
                 writer.instruction(instruction, &format!("@!{refused} "), &results, &[]);
             });
@@ -262,7 +267,7 @@ impl Writer<'_> {
 
     /// For an instruction that is left out.
     pub fn zero_results(&mut self, at: InstId) {
-        for reg in written(self.body.instruction(at)) {
+        for reg in derived::results(self.body.instruction(at)) {
             let zero = match self.body.reg_type(reg) {
                 Type::Pred => "0".to_owned(),
                 ty => self.zero(ty),
@@ -349,12 +354,4 @@ impl Writer<'_> {
         self.code.call(routine, arguments, &[(Type::B32, allowed.clone())]);
         compute!(self.code, Type::Pred, "setp.eq.b32", "{allowed}, 0")
     }
-}
-
-fn written(instruction: &Instruction) -> impl Iterator<Item = RegId> {
-    let mut registers = Vec::new();
-    if let Some(destination) = instruction.destination() {
-        destination.for_each_reg(&mut |reg| registers.push(reg));
-    }
-    registers.into_iter()
 }

@@ -86,6 +86,15 @@ impl Body {
         (0..).map(InstId).zip(&self.instructions)
     }
 
+    /// How many instructions write each register, saturating.
+    pub fn write_counts(&self) -> Vec<u8> {
+        let mut writes = vec![0u8; self.registers.len()];
+        for destination in self.instructions.iter().filter_map(Instruction::destination) {
+            destination.for_each_reg(&mut |reg| writes[reg.index()] = writes[reg.index()].saturating_add(1));
+        }
+        writes
+    }
+
     /// Which parameter of the function `variable` is.
     pub fn parameter_index(&self, variable: VarId) -> Option<usize> {
         self.parameters.contains(&variable.0).then(|| (variable.0 - self.parameters.start) as usize)

@@ -17,10 +17,7 @@ pub struct Formulas {
 
 impl Formulas {
     pub fn new(body: &Body, plan: &Plan) -> Formulas {
-        let mut writes = vec![0; body.registers.len()];
-        for destination in body.instructions.iter().filter_map(Instruction::destination) {
-            destination.for_each_reg(&mut |reg| writes[reg.index()] += 1);
-        }
+        let writes = body.write_counts();
         let is_changing = writes.iter().map(|&count| count > 1).collect();
         let mut formulas = Formulas { results: vec![Vec::new(); writes.len()], is_changing };
         for (at, instruction) in body.numbered() {
