@@ -1,4 +1,5 @@
-//! Builds the libraries that are loaded into checked programs, so that the executable can carry them.
+//! Builds the libraries that are loaded into checked programs, so that the executable can carry them, and lists the
+//! Python files that it carries too.
 //!
 //! `cargo install` ships only binaries, and stable Cargo cannot depend on another package's shared library. So this
 //! runs Cargo again, in a target directory of its own that debug, release and Clippy builds share.
@@ -31,12 +32,20 @@ fn main() -> Result<(), Box<dyn Error>> {
         bytes.hash(&mut hasher);
         fs::write(out.join(name), bytes)?;
     }
+    let python = workspace.join("python");
+    let mut table = String::new();
+    for path in python_files(&python)? {
+        let name = path.strip_prefix(&python)?;
+        (name, fs::read(&path)?).hash(&mut hasher);
+        table += &format!("({name:?}, include_bytes!({path:?})),\n");
+    }
+    fs::write(out.join("python.rs"), format!("&[{table}]"))?;
     println!("cargo::rustc-env=WARPGRIND_LIBRARIES_HASH={:016x}", hasher.finish());
     Ok(())
 }
 
 fn watch_sources(workspace: &Path, own_package: &Path) -> std::io::Result<()> {
-    let mut paths = vec![workspace.join("Cargo.toml"), workspace.join("Cargo.lock")];
+    let mut paths = vec![workspace.join("Cargo.toml"), workspace.join("Cargo.lock"), workspace.join("python")];
     for entry in fs::read_dir(workspace.join("crates"))? {
         paths.push(entry?.path());
     }
@@ -44,6 +53,20 @@ fn watch_sources(workspace: &Path, own_package: &Path) -> std::io::Result<()> {
         println!("cargo::rerun-if-changed={}", path.display());
     }
     Ok(())
+}
+
+fn python_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            files.extend(python_files(&path)?);
+        } else if path.extension().is_some_and(|extension| extension == "py") {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 /// Returns the folder that holds the libraries.

@@ -9,11 +9,13 @@
 
 mod abi;
 mod caller;
+mod compilers;
 mod driver;
 mod error;
 mod hooks;
 mod launch_rules;
 mod process;
+mod python;
 mod runtime;
 mod source;
 mod stack;

@@ -8,7 +8,7 @@ use host::{Engine, Session};
 use parking_lot::{Mutex, MutexGuard};
 use report::wire::{self, Checks, Driver, Event, Sender, Settings};
 
-use crate::{abi, caller, driver};
+use crate::{abi, caller, driver, python};
 
 /// warpgrind could not do its job.
 const FAILURE_STATUS: i32 = 125;
@@ -64,10 +64,19 @@ pub fn real_driver() -> Option<*mut c_void> {
     REAL_DRIVER.map(|library| library as *mut c_void)
 }
 
+pub fn sender() -> Option<&'static Sender> {
+    SENDER.as_deref()
+}
+
 pub fn send(event: &Event) {
-    if let Some(sender) = &*SENDER {
+    if let Some(sender) = sender() {
         sender.send(event);
     }
+}
+
+/// The session, if the program has done anything that needs one.
+pub fn started_session() -> Option<MutexGuard<'static, Session>> {
+    SESSION.get().map(Mutex::lock)
 }
 
 /// Must not be held across a call that waits for the device.
@@ -89,17 +98,12 @@ fn new_session() -> Session {
     };
     let options = host::Options {
         checks: checks(),
-        leaks: checks().memory && !is_python(),
+        // An interpreter does not free what is live at its exit, so there a leak means nothing.
+        leaks: checks().memory && !python::is_present(),
         synchronous: !rewrites,
         peek: abi::peek,
     };
     Session::new(engine, sender, options)
-}
-
-/// An interpreter does not free what is live at its exit, so there a leak means nothing.
-fn is_python() -> bool {
-    // SAFETY: the name is a C string.
-    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"Py_FinalizeEx".as_ptr()) }.is_null()
 }
 
 /// Ends the process for a call that no layer can serve.

@@ -22,7 +22,7 @@ struct Wrapper {
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1u32.to_le_bytes();
 const LINKED_VERSION: u32 = 2;
 
-/// Lies between the units in what the virtual driver's linker puts out.
+/// Lies between the units in the PTX that a link leaves.
 pub const UNIT_SEPARATOR: &str = "\n// warpgrind: next unit\n";
 
 /// Why an image gives no PTX.

@@ -39,8 +39,12 @@ static STACKS: Mutex<Stacks> = Mutex::new(Stacks {
 });
 
 /// The calling thread's stack, without this library's own frames.
-#[inline(never)]
 pub fn capture() -> Stack {
+    crate::python::with_python_frames(capture_native())
+}
+
+#[inline(never)]
+fn capture_native() -> Stack {
     let marker = 0u8;
     let stack_pointer = std::hint::black_box(&raw const marker) as usize;
     let mut stacks = STACKS.lock();
@@ -111,7 +115,7 @@ impl Binary {
     }
 }
 
-fn frames(addresses: &[usize]) -> Stack {
+pub fn frames(addresses: &[usize]) -> Stack {
     let binaries = binaries();
     let frame = |&address: &usize| {
         let binary = binaries.iter().find(|binary| binary.holds(address))?;

@@ -4,17 +4,17 @@ use object::elf::{FileHeader64, ProgramHeader64, Rela64, SHT_SYMTAB, STT_FUNC, S
 use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
 
-use crate::ImageError;
 use crate::bytes::end_of;
 use crate::line_table::LineTable;
 use crate::locations::restore_locations;
+use crate::{ImageError, attached, text};
 
 pub(crate) const MAGIC: [u8; 4] = object::elf::ELFMAG;
 /// From this ABI version on, the architecture is in the second byte of the ELF flags instead of the first.
 const SHIFTED_ARCH_ABI: u8 = 8;
 const PTX_SECTION: &[u8] = b".nv_debug_ptx_txt";
 
-type Header = FileHeader64<LE>;
+pub(crate) type Header = FileHeader64<LE>;
 
 pub(crate) fn arch(bytes: &[u8]) -> Result<u32, ImageError> {
     let header = Header::parse(bytes)?;
@@ -41,9 +41,13 @@ fn last_end(ranges: impl IntoIterator<Item = (u64, u64)>) -> Option<usize> {
     ranges.into_iter().try_fold(0, |last, (start, size)| Some(end_of(start, size)?.max(last)))
 }
 
-/// The embedded PTX with its source lines. A cubin that was linked from several texts yields none.
+/// The embedded PTX with its source lines. A cubin that was linked from several texts yields none, unless
+/// they were attached to it.
 pub(crate) fn embedded_ptx(bytes: &[u8]) -> Result<Option<String>, ImageError> {
     let elf = Elf { bytes, sections: Header::parse(bytes)?.sections(LE, bytes)? };
+    if let Some((_, section)) = elf.sections.section_by_name(LE, attached::SECTION) {
+        return Ok(Some(text::decode(section.data(LE, bytes)?)));
+    }
     let is_ptx = |section: &&_| elf.sections.section_name(LE, section).is_ok_and(|name| name.starts_with(PTX_SECTION));
     let [section] = elf.sections.iter().filter(is_ptx).collect::<Vec<_>>()[..] else { return Ok(None) };
     let text = String::from_utf8_lossy(section.data(LE, bytes)?);

@@ -2,12 +2,17 @@
 //!
 //! Only container formats and line tables are read here. Machine code is never decoded, and PTX is only text.
 
+mod attached;
 mod bytes;
 mod cubin;
 mod fatbin;
+mod host_code;
 mod line_table;
 mod locations;
 mod text;
+
+pub use attached::with_ptx;
+pub use host_code::in_host_code;
 
 /// No image, and nothing that is unpacked from one, may be larger than this.
 const SIZE_LIMIT: u64 = 4 << 30;

@@ -1,4 +1,4 @@
-//! Points entries of NVIDIA's runtime at other functions, in this process's memory. No file is changed.
+//! Points entries of NVIDIA's libraries at other functions, in this process's memory. No file is changed.
 
 mod patch;
 mod symbols;
@@ -26,6 +26,23 @@ impl Loaded<'_> {
     /// The addresses of its exported functions, by name.
     pub fn exports(self) -> io::Result<HashMap<Vec<u8>, usize>> {
         Ok(symbols::exports(&self.map()?, self.bias))
+    }
+
+    /// Makes later look-ups of its exports give what `replacement` says. What has been looked up stays as it is.
+    ///
+    /// # Safety
+    /// Each replacement can stand in for its export.
+    pub unsafe fn replace_exports(self, replacement: impl Fn(&[u8]) -> Option<usize>) -> io::Result<()> {
+        let file = self.map()?;
+        for field in symbols::value_fields(&file) {
+            if let Some(address) = replacement(field.name) {
+                // SAFETY: the field is a symbol's value in the mapped table, to which the loader adds the bias.
+                unsafe {
+                    patch::set_word(self.bias + field.address, address.wrapping_sub(self.bias), field.protection)
+                }?;
+            }
+        }
+        Ok(())
     }
 
     /// If it holds a CUDA runtime whose symbols can be read, makes each entry jump to where `replacement` says.

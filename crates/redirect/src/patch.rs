@@ -1,7 +1,8 @@
-//! Writes jumps over the starts of functions, in this process's private copy of their pages.
+//! Writes jumps over the starts of functions, and words into tables, in this process's private copy of their pages.
 
 use std::ffi::c_int;
 use std::io;
+use std::ops::Range;
 
 #[cfg(target_arch = "x86_64")]
 pub const JUMP_SIZE: usize = 13;
@@ -19,14 +20,9 @@ pub struct Jump {
 pub unsafe fn apply(jumps: &[Jump]) -> io::Result<()> {
     let starts = || jumps.iter().map(|jump| jump.from);
     let (Some(first), Some(last)) = (starts().min(), starts().max()) else { return Ok(()) };
-    // SAFETY: a query with no precondition.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let (start, end) = (first - first % page, last + JUMP_SIZE);
-    let protect = |protection: c_int| {
-        // SAFETY: the pages hold only code that is not running, and end up executable again.
-        let status = unsafe { libc::mprotect(start as *mut _, end - start, protection) };
-        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-    };
+    let (start, end) = (first, last + JUMP_SIZE);
+    // SAFETY: the pages hold only code that is not running, and end up executable again.
+    let protect = |protection| unsafe { protect(start..end, protection) };
     // Where the system allows it, the pages stay executable for the sake of the other code in them.
     let writable = libc::PROT_READ | libc::PROT_WRITE;
     protect(writable | libc::PROT_EXEC).or_else(|_| protect(writable))?;
@@ -43,6 +39,29 @@ pub unsafe fn apply(jumps: &[Jump]) -> io::Result<()> {
         unsafe { __clear_cache(start, end) };
     }
     protect(libc::PROT_READ | libc::PROT_EXEC)
+}
+
+/// # Safety
+/// The aligned word is ours to replace, and its page has this protection.
+pub unsafe fn set_word(address: usize, value: usize, protection: c_int) -> io::Result<()> {
+    let word = address..address + size_of::<usize>();
+    // SAFETY: the page loses no right meanwhile, and a reader sees either the old word or the new one.
+    unsafe {
+        protect(word.clone(), protection | libc::PROT_WRITE)?;
+        (address as *mut usize).write_volatile(value);
+        protect(word, protection)
+    }
+}
+
+/// # Safety
+/// Nothing that uses the pages of these bytes needs a right that they lose.
+unsafe fn protect(bytes: Range<usize>, protection: c_int) -> io::Result<()> {
+    // SAFETY: a query with no precondition.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let start = bytes.start - bytes.start % page;
+    // SAFETY: the caller's promise.
+    let status = unsafe { libc::mprotect(start as *mut _, bytes.end - start, protection) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// `movabs r11, target; jmp r11`. The register carries no argument, and callers expect to lose it.

@@ -1,10 +1,12 @@
 //! Finds a copy of the runtime, and our own entries, in ELF symbol tables.
 
 use std::collections::HashMap;
+use std::ffi::c_int;
+use std::mem::offset_of;
 
 use object::NativeEndian;
-use object::elf::{FileHeader64, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, Sym64};
-use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
+use object::elf::{FileHeader64, PF_R, PF_W, PF_X, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, Sym64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym, SymbolTable};
 
 type Header = FileHeader64<NativeEndian>;
 
@@ -43,6 +45,36 @@ pub fn runtime(file: &[u8]) -> Vec<Function<'_>> {
 pub fn exports(file: &[u8], bias: usize) -> HashMap<Vec<u8>, usize> {
     let Some((_, table)) = symbol_table(file, SHT_DYNSYM) else { return HashMap::new() };
     functions(&table).map(|function| (function.name.to_vec(), bias + function.address)).collect()
+}
+
+/// Where the mapped table of exports has one's address.
+pub struct ValueField<'a> {
+    pub name: &'a [u8],
+    pub address: usize,
+    /// That of its segment, as `mprotect` takes it.
+    pub protection: c_int,
+}
+
+pub fn value_fields(file: &[u8]) -> Vec<ValueField<'_>> {
+    let fields = || {
+        let (sections, table) = symbol_table(file, SHT_DYNSYM)?;
+        let start = sections.section(table.section()).ok()?.sh_addr(NativeEndian);
+        let segment = Header::parse(file).ok()?.program_headers(NativeEndian, file).ok()?.iter().find(|segment| {
+            segment.p_type(NativeEndian) == PT_LOAD
+                && start.wrapping_sub(segment.p_vaddr(NativeEndian)) < segment.p_memsz(NativeEndian)
+        })?;
+        let rights = [(PF_R, libc::PROT_READ), (PF_W, libc::PROT_WRITE), (PF_X, libc::PROT_EXEC)];
+        let granted = rights.iter().filter(|(flag, _)| segment.p_flags(NativeEndian) & flag != 0);
+        let protection = granted.fold(0, |all, (_, right)| all | right);
+        let defined = table.enumerate().filter(|(_, symbol)| !symbol.is_undefined(NativeEndian));
+        let fields = defined.filter_map(|(index, symbol)| {
+            let offset = index.0 * size_of::<Sym64<NativeEndian>>() + offset_of!(Sym64<NativeEndian>, st_value);
+            let name = table.symbol_name(NativeEndian, symbol).ok()?;
+            Some(ValueField { name, address: start as usize + offset, protection })
+        });
+        Some(fields.collect())
+    };
+    fields().unwrap_or_default()
 }
 
 fn symbol_table(file: &[u8], kind: u32) -> Option<(SectionTable<'_, Header>, SymbolTable<'_, Header>)> {

@@ -75,6 +75,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn from_name(name: &str) -> Option<Self> {
+        crate::wire::from_name(name)
+    }
+
     /// Whether a user who chose these checks wants to hear of it. Engines may run others for their sake.
     pub fn is_wanted(self, checks: Checks) -> bool {
         match self {
@@ -173,7 +177,7 @@ pub struct Frame {
     /// For a host frame, the path of the executable or shared library.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub binary: Option<String>,
-    /// For a host frame, the return address minus the binary's load bias: an address as its ELF file has them.
+    /// For a native host frame, the return address minus the binary's load bias: an address as its ELF file has them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offset: Option<u64>,
 }
@@ -193,6 +197,15 @@ impl Frame {
     /// A host frame whose function and line are still to be looked up.
     pub fn host(binary: impl Into<String>, offset: u64) -> Self {
         Self { binary: Some(binary.into()), offset: Some(offset), ..Self::default() }
+    }
+
+    /// A host frame of Python code, which `interpreter` runs.
+    pub fn python(interpreter: &str, function: impl Into<String>, file: &str, line: u32) -> Self {
+        Self { binary: Some(interpreter.into()), ..Self::device(function, file, line, 0) }
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.is_host() && self.offset.is_none()
     }
 
     pub fn is_host(&self) -> bool {

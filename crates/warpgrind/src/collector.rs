@@ -5,13 +5,14 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use report::present::{GroupId, Groups};
-use report::wire::{Checks, Event, FindingId, Receiver};
+use report::wire::{Checks, Event, FindingId, Receiver, TestId};
 use report::{Finding, Unchecked, names};
 
 use crate::console::Console;
 use crate::failure::Failure;
 use crate::host_stack;
 use crate::symbols::Symbols;
+use crate::test_runner::Tests;
 use crate::verdict::Outcome;
 
 /// A finding waits this long before it is shown, so that its repeats can join it.
@@ -25,6 +26,7 @@ pub struct Collector<'a> {
     groups: Groups,
     /// The findings of checks that ran only for the sake of others.
     left_out: Groups,
+    tests: Tests,
     group_of: HashMap<FindingId, GroupId>,
     /// With the time of arrival.
     waiting: VecDeque<(GroupId, Instant)>,
@@ -43,6 +45,7 @@ impl<'a> Collector<'a> {
             console,
             checks,
             left_out: Groups::default(),
+            tests: Tests::default(),
             symbols: Symbols::default(),
             groups: Groups::default(),
             group_of: HashMap::new(),
@@ -76,6 +79,7 @@ impl<'a> Collector<'a> {
             left_out: self.left_out.findings().count() as u64,
             counts: self.receiver.counts(),
             findings: self.groups.findings().cloned().collect(),
+            expected: self.tests.expected.findings().cloned().collect(),
             unchecked: self.unchecked,
             fatal: self.failures,
             reached_cuda: self.reached_cuda,
@@ -103,7 +107,7 @@ impl<'a> Collector<'a> {
     fn handle(&mut self, event: Event) {
         match event {
             Event::ReachedCuda => self.reached_cuda = true,
-            Event::Finding { id, finding } => self.add_finding(id, *finding),
+            Event::Finding { id, finding, test } => self.add_finding(id, *finding, test),
             Event::Repeat { id, count } => {
                 if let Some(&group) = self.group_of.get(&id) {
                     self.groups.repeat(group, count);
@@ -118,16 +122,29 @@ impl<'a> Collector<'a> {
                     self.console.note(&message);
                 }
             }
+            Event::Warning { message, cure } => {
+                if self.notes.insert(message.clone()) {
+                    self.console.warning(&message, &cure);
+                }
+            }
+            Event::TestBegan { test, expected } => self.tests.began(test, expected),
+            Event::TestAsks { test, answer } => {
+                if let Err(error) = self.tests.answer(test, &answer) {
+                    self.fail(Failure::run_directory(error));
+                }
+            }
+            Event::TestEnded { test } => self.tests.ended(test),
         }
     }
 
-    fn add_finding(&mut self, id: FindingId, mut finding: Finding) {
+    fn add_finding(&mut self, id: FindingId, mut finding: Finding, test: Option<TestId>) {
         finding.stacks_mut().for_each(|stack| *stack = self.symbols.resolve(stack));
         host_stack::tidy(&mut finding);
         if !finding.kind.is_wanted(self.checks) {
             self.left_out.add(finding);
             return;
         }
+        let Some(finding) = self.tests.claim(test, finding) else { return };
         let (group, is_new) = self.groups.add(finding);
         self.group_of.insert(id, group);
         if is_new {

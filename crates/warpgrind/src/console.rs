@@ -41,6 +41,10 @@ impl Console {
         print(self.renderer.note(message));
     }
 
+    pub fn warning(&self, message: &str, cure: &str) {
+        print(self.renderer.warning(message, cure));
+    }
+
     pub fn failure(&self, failure: &Failure) {
         print(self.renderer.failure(&failure.message, &failure.cure));
     }

@@ -5,6 +5,7 @@
 
 use std::path::Path;
 
+use report::present::is_library;
 use report::{Finding, Frame, names};
 
 const RUNTIME_LIBRARIES: [&str; 2] = ["libcudart", "libcuda.so"];
@@ -60,6 +61,10 @@ fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
         return;
     }
     let start = after_launch_stubs(stack, kernel).unwrap_or_else(|| after_runtime(stack));
+    if let Some(python) = stack.iter().position(Frame::is_python) {
+        stack.drain(..start.min(python));
+        return trim_python(stack);
+    }
     let named = |name| stack.iter().rposition(|frame| frame.function == name);
     let above_start = &stack[..named("__libc_start_main").unwrap_or(stack.len())];
     let end =
@@ -67,6 +72,18 @@ fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
     if start < end {
         stack.truncate(end);
         stack.drain(..start);
+    }
+}
+
+/// Keeps the native frames of the user's extensions, and drops the test runner or other library that calls the user.
+fn trim_python(stack: &mut Vec<Frame>) {
+    let is_users =
+        |frame: &Frame| frame.file.as_ref().is_some_and(|file| Path::new(file).exists() && !is_library(file));
+    stack.retain(|frame| frame.is_python() || is_users(frame));
+    // A command that a package installs, such as `pytest`, lies outside it but is no `.py` file.
+    let is_script = |frame: &Frame| frame.file.as_ref().is_some_and(|file| file.ends_with(".py"));
+    if let Some(last) = stack.iter().rposition(|frame| is_users(frame) && is_script(frame)) {
+        stack.truncate(last + 1);
     }
 }
 
@@ -79,7 +96,7 @@ fn after_launch_stubs(stack: &[Frame], kernel: Option<&str>) -> Option<usize> {
 
 /// nvcc defines a host function with the kernel's own name and parameters, which `<<<…>>>` calls.
 fn is_host_side_of(frame: &Frame, kernel: Option<&str>) -> bool {
-    let Some(kernel) = kernel else { return false };
+    let Some(kernel) = kernel.filter(|_| !frame.is_python()) else { return false };
     let (name, kernel_name) = (names::qualified(&frame.function), names::qualified(kernel));
     if !frame.function.ends_with(')') {
         // An inlined static function is known by its bare name, with no namespace or parameters.

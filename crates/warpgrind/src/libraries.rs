@@ -1,4 +1,4 @@
-//! The libraries that travel inside this executable: where they are unpacked, and how a program comes to load them.
+//! The libraries and Python hooks that travel inside this executable: where they are unpacked, and how a program comes to load them.
 
 use std::env;
 use std::ffi::{CString, OsString};
@@ -14,6 +14,8 @@ use crate::failure::Failure;
 
 const CUDA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libwarpgrind_cuda.so"));
 const AUDIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libwarpgrind_audit.so"));
+/// By their paths below [`PYTHON_FOLDER`].
+const PYTHON: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/python.rs"));
 const CONTENT_HASH: &str = env!("WARPGRIND_LIBRARIES_HASH");
 
 /// Holds nothing but the driver's two names, since it goes on the library search path.
@@ -21,6 +23,7 @@ const DRIVER_FOLDER: &str = "driver";
 const DRIVER_NAME: &str = "libcuda.so.1";
 const DRIVER_ALIAS: &str = "libcuda.so";
 const AUDIT_NAME: &str = "libwarpgrind_audit.so";
+const PYTHON_FOLDER: &str = "python";
 /// The dynamic loader splits or expands paths at these, and has no way to escape them.
 const LOADER_SPECIALS: &[u8] = b" :;$";
 
@@ -55,9 +58,11 @@ impl Libraries {
         }
         create_private(&root)?;
         let libraries = Self { folder: root.join(CONTENT_HASH) };
-        fs::create_dir_all(libraries.driver_folder())?;
         libraries.install(&libraries.cuda(), CUDA)?;
         libraries.install(&libraries.folder.join(AUDIT_NAME), AUDIT)?;
+        for (name, contents) in PYTHON {
+            libraries.install(&libraries.folder.join(PYTHON_FOLDER).join(name), contents)?;
+        }
         match symlink(DRIVER_NAME, libraries.driver_folder().join(DRIVER_ALIAS)) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
             _ => Ok(libraries),
@@ -68,6 +73,7 @@ impl Libraries {
     fn install(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
         let is_whole = || fs::metadata(path).is_ok_and(|file| file.len() == contents.len() as u64);
         if !is_whole() {
+            path.parent().map(fs::create_dir_all).transpose()?;
             let mut file =
                 tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempfile_in(&self.folder)?;
             file.write_all(contents)?;
@@ -96,7 +102,8 @@ impl Libraries {
             Driver::Real(_) => [appended("LD_PRELOAD", audit), prepended("LD_LIBRARY_PATH", self.driver_folder())],
         };
         // AddressSanitizer refuses to start behind a preloaded library, in case that replaces `malloc`.
-        vec![first, second, appended("ASAN_OPTIONS", "verify_asan_link_order=0")]
+        let sanitizer = appended("ASAN_OPTIONS", "verify_asan_link_order=0");
+        vec![first, second, sanitizer, prepended("PYTHONPATH", self.folder.join(PYTHON_FOLDER))]
     }
 }
 

@@ -11,6 +11,7 @@ mod libraries;
 mod options;
 mod program;
 mod symbols;
+mod test_runner;
 mod verdict;
 
 use std::process::{Command, ExitCode};

@@ -12,6 +12,7 @@ use report::{Frame, names};
 #[derive(Default)]
 pub struct Symbols {
     binaries: HashMap<String, Binary>,
+    has_lines: HashMap<String, bool>,
     resolved: HashMap<Frame, Vec<Frame>>,
 }
 
@@ -19,7 +20,14 @@ impl Symbols {
     /// Demangles names, and replaces each host frame by the calls that were inlined at its address.
     pub fn resolve(&mut self, stack: &[Frame]) -> Vec<Frame> {
         let mut frames = Vec::new();
+        let is_python = stack.iter().any(Frame::is_python);
         for frame in stack {
+            // Above Python's frames only those with source lines are shown, and clients' libraries are huge.
+            if let Some(path) = frame.binary.as_ref().filter(|_| is_python && !frame.is_python())
+                && !*self.has_lines.entry(path.clone()).or_insert_with(|| has_lines(path))
+            {
+                continue;
+            }
             let resolved = self.resolved.entry(frame.clone()).or_insert_with(|| {
                 let found = match (&frame.binary, frame.offset) {
                     (Some(path), Some(offset)) => {
@@ -37,6 +45,16 @@ impl Symbols {
     }
 }
 
+fn has_lines(path: &str) -> bool {
+    let has_table = |contents: Mmap| object::File::parse(&*contents).is_ok_and(|file| file.has_debug_symbols());
+    map(path).is_some_and(has_table)
+}
+
+fn map(path: &str) -> Option<Mmap> {
+    // SAFETY: the file is a program that has just run, which is mapped on the same terms.
+    File::open(path).and_then(|file| unsafe { Mmap::map(&file) }).ok()
+}
+
 /// Either part is absent if the file cannot be read, and its frames then keep their addresses.
 struct Binary {
     debug_info: Option<Loader>,
@@ -45,9 +63,7 @@ struct Binary {
 
 impl Binary {
     fn open(path: &str) -> Self {
-        // SAFETY: the file is a program that has just run, which is mapped on the same terms.
-        let contents = File::open(path).and_then(|file| unsafe { Mmap::map(&file) });
-        Self { debug_info: Loader::new(path).ok(), contents: contents.ok() }
+        Self { debug_info: Loader::new(path).ok(), contents: map(path) }
     }
 
     /// Columns are left out: the host compiler sees text that nvcc has rewritten, with the lines kept but not those.

@@ -19,6 +19,8 @@ pub struct Outcome {
     pub checks: Checks,
     pub counts: Counts,
     pub findings: Vec<Finding>,
+    /// The findings that tests asked for.
+    pub expected: Vec<Finding>,
     /// How many findings belong to checks that were not asked for.
     pub left_out: u64,
     pub unchecked: Vec<Unchecked>,
@@ -81,6 +83,10 @@ impl Outcome {
                 "`--check {}` left out {findings} of other checks; run without it to see all",
                 self.checks
             ));
+        }
+        if !self.expected.is_empty() {
+            let findings = counted(self.expected.len() as u64, "finding was", "findings were");
+            remarks.push(format!("{findings} expected by tests, and not counted"));
         }
         if self.reached_cuda && self.counts.launches == 0 && self.fatal.is_empty() {
             remarks.push("no kernel ran".into());
@@ -148,6 +154,7 @@ mod tests {
             checks: Checks::ALL,
             counts: Counts { launches: 2, unchecked_launches, ..Counts::default() },
             findings: Vec::new(),
+            expected: Vec::new(),
             left_out: 0,
             unchecked: Vec::new(),
             fatal: Vec::new(),

@@ -34,15 +34,16 @@ fn main() -> ExitCode {
 
 fn sources(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == "cu"))
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "cu" || extension == "py"))
 }
 
 fn trials_for(verdict: &str, source: &Path) -> Vec<Trial> {
     let text = fs::read_to_string(source).unwrap();
     let stem = source.file_stem().unwrap().to_str().unwrap();
-    let chosen_engines = header(&text, "// engines: ");
+    let is_script = source.extension().is_some_and(|extension| extension == "py");
+    let chosen_engines = header(&text, if is_script { "# engines: " } else { "// engines: " });
     let mut trials = Vec::new();
-    for (build, flags) in builds(&text) {
+    for (build, flags) in if is_script { vec![("python", Vec::new())] } else { builds(&text) } {
         for (name, engine) in
             ENGINES.into_iter().filter(|(name, _)| chosen_engines.is_empty() || chosen_engines.contains(name))
         {
@@ -50,7 +51,11 @@ fn trials_for(verdict: &str, source: &Path) -> Vec<Trial> {
             arguments.push(source.to_owned());
             let source = source.to_owned();
             trials.push(Trial::test(format!("{verdict}::{stem}::{build}::{name}"), move || {
-                support::check(&source, engine, &[support::nvcc("program", &arguments)]);
+                let program = match is_script {
+                    true => vec![support::python(), source.clone()],
+                    false => vec![support::nvcc("program", &arguments)],
+                };
+                support::check(&source, engine, &program);
                 Ok(())
             }));
         }

@@ -86,6 +86,11 @@ impl In<u8> {
         unsafe { self.0.copy_to_nonoverlapping(buffer.as_mut_ptr(), buffer.len()) };
         Ok(())
     }
+
+    pub fn to_vec(self, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.read_into(&mut bytes).map(|()| bytes)
+    }
 }
 
 impl Text {
@@ -125,6 +130,15 @@ impl<T> Out<T> {
 }
 
 impl Out<u8> {
+    pub fn write_from(self, bytes: &[u8]) -> Result {
+        if self.is_null() {
+            return Err(INVALID_VALUE);
+        }
+        // SAFETY: the contract in this file's header; the caller takes the length from the signature.
+        unsafe { self.0.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
     /// Fills a buffer of `capacity` bytes with as much of the text as fits, and a NUL.
     pub fn set_text(self, capacity: usize, text: &str) -> Result {
         let fitting = text.bytes().take(capacity.checked_sub(1).ok_or(INVALID_VALUE)?);

@@ -55,6 +55,10 @@ fn init(flags: u32) -> Result {
 fn private_interface() -> Result {
     let stack = stack::capture();
     let binary = stack.first().and_then(|frame| frame.binary.as_deref()).unwrap_or("the program");
+    // The compilers only ask for the driver's cache, and do without it.
+    if crate::compilers::is_compiler(binary) {
+        return Err(error::NOT_FOUND);
+    }
     process::fatal(
         format!(
             "{binary} needs NVIDIA's own driver: it holds a statically linked CUDA runtime whose symbols have been \

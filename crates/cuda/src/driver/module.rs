@@ -124,11 +124,13 @@ fn from_memory(image: usize) -> Result<Source> {
     Ok(unsafe { Source::from_pointer(image, Lifetime::Call) })
 }
 
-pub(super) fn from_file(path: Text) -> Result<Source> {
+fn from_file(path: Text) -> Result<Source> {
+    read_file(path).map(Source::from_bytes)
+}
+
+pub(super) fn read_file(path: Text) -> Result<Vec<u8>> {
     let path = OsStr::from_bytes(path.c_str()?.to_bytes());
-    let bytes =
-        std::fs::read(path).map_err(|error| caller::because(FILE_NOT_FOUND, format!("{}: {error}", path.display())))?;
-    Ok(Source::from_bytes(bytes))
+    std::fs::read(path).map_err(|error| caller::because(FILE_NOT_FOUND, format!("{}: {error}", path.display())))
 }
 
 fn load_module(out: Out<Handle>, source: Source) -> Result {

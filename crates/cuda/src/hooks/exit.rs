@@ -7,7 +7,7 @@ use redirect::Loaded;
 use report::wire::Event;
 
 use super::context;
-use crate::{caller, process, stack};
+use crate::{caller, process, python, stack};
 
 unsafe extern "C" {
     fn __cxa_atexit(handler: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
@@ -24,11 +24,19 @@ static DESTRUCTOR: extern "C" fn() = library_destructor;
 pub(super) fn driver_started() {
     OWNER.get_or_init(|| {
         process::send(&Event::ReachedCuda);
+        python::driver_started();
         if process::real_driver().is_some() {
             at_exit(before_the_driver_ends);
         }
         std::process::id()
     });
+}
+
+/// Waits for all the work of this process, and reports its faults.
+pub fn settle() {
+    if is_owner() {
+        caller::quietly(context::settle_all);
+    }
 }
 
 extern "C" fn before_the_driver_ends(_: *mut c_void) {

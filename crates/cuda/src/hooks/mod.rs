@@ -19,6 +19,7 @@ mod unmodelled;
 
 use host::{Handle, Progress, Wait};
 
+pub use exit::settle;
 pub use lookup::ENTRIES as LOOKUP;
 pub use transfer::check_transfer;
 

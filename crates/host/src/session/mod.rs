@@ -139,6 +139,13 @@ impl Session {
         }
     }
 
+    /// A new test begins. What it runs into is its own finding, and no repeat or consequence of an earlier one.
+    pub fn start_afresh(&mut self) {
+        self.sent.clear();
+        self.racing_reads.clear();
+        self.may_have_lost_stores = false;
+    }
+
     /// The driver is shutting down under the engine, which must not be called again, not even to drop it.
     pub fn driver_gone(&mut self) {
         std::mem::forget(self.engine.take());

@@ -68,8 +68,12 @@ impl Groups {
     }
 
     /// In the order in which they first arrived.
+    pub fn iter(&self) -> impl Iterator<Item = &Group> {
+        self.groups.iter()
+    }
+
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.groups.iter().map(|group| &group.finding)
+        self.iter().map(|group| &group.finding)
     }
 }
 

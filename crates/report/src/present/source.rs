@@ -3,12 +3,20 @@
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-/// Folders that hold the compilers' and the toolkit's headers, wherever those are installed.
-const LIBRARY_FOLDERS: [&str; 5] =
-    ["/usr/include/", "/usr/lib/", "/include/c++/", "/include/cccl/", "/bin/..//include/"];
+/// Folders that hold the compilers' and the toolkit's headers and Python's packages, wherever those are installed.
+const LIBRARY_FOLDERS: [&str; 8] = [
+    "/usr/include/",
+    "/usr/lib/",
+    "/include/c++/",
+    "/include/cccl/",
+    "/bin/..//include/",
+    "/lib/python3",
+    "/site-packages/",
+    "/dist-packages/",
+];
 
-/// Whether a file belongs to the system or the CUDA toolkit and not to the user.
-pub(super) fn is_library(file: &str) -> bool {
+/// Whether a file belongs to the system, the CUDA toolkit or an installed package, and not to the user.
+pub fn is_library(file: &str) -> bool {
     let is_toolkit_folder = |folder: &Path| folder.ends_with("include") && folder.join("cuda_runtime.h").exists();
     LIBRARY_FOLDERS.iter().any(|folder| file.contains(folder)) || Path::new(file).ancestors().any(is_toolkit_folder)
 }
@@ -35,8 +43,19 @@ pub(super) fn read_line(file: &str, line: u32) -> Option<String> {
     (!line.is_empty()).then(|| line.to_owned())
 }
 
+/// The bytes to underline in a line of this file. A line of a Python file may be CUDA C++ in a string.
+pub(super) fn underline_in(file: &str, line: &str, column: Option<u32>) -> Range<usize> {
+    let cuda = underline(line, column);
+    let is_cuda = line[cuda.end..].trim_start().starts_with([';', '{']) || line[cuda.clone()].ends_with('{');
+    if is_cuda || !file.ends_with(".py") {
+        return cuda;
+    }
+    let comment = outside_strings(line).find(|&(_, c)| c == '#');
+    trimmed(line, 0..comment.map_or(line.len(), |(at, _)| at))
+}
+
 /// The bytes of the statement or expression that starts at a column. With no usable column, all code on the line.
-pub(super) fn underline(line: &str, column: Option<u32>) -> Range<usize> {
+fn underline(line: &str, column: Option<u32>) -> Range<usize> {
     let at_column = column.and_then(|column| line.char_indices().nth(column.checked_sub(1)? as usize));
     at_column
         .filter(|&(start, _)| starts_statement(line, start))
@@ -76,13 +95,16 @@ fn expression_length(text: &str) -> usize {
 
 /// The characters before a `//` comment, without the contents of string literals.
 fn code(text: &str) -> impl Iterator<Item = (usize, char)> {
+    outside_strings(text).take_while(|&(at, _)| !text[at..].starts_with("//"))
+}
+
+fn outside_strings(text: &str) -> impl Iterator<Item = (usize, char)> {
     let (mut quoted, mut escaped) = (false, false);
-    let outside_strings = text.char_indices().filter(move |&(_, c)| {
+    text.char_indices().filter(move |&(_, c)| {
         quoted ^= c == '"' && !escaped;
         escaped = c == '\\' && !escaped;
         !quoted
-    });
-    outside_strings.take_while(|&(at, _)| !text[at..].starts_with("//"))
+    })
 }
 
 #[cfg(test)]
@@ -107,6 +129,13 @@ mod tests {
         for column in [None, Some(0), Some(4), Some(6), Some(99)] {
             assert_eq!(underlined("  a(); b(); // both", column), "a(); b()");
         }
+    }
+
+    #[test]
+    fn a_python_file_has_lines_of_both_languages() {
+        let underlined = |line: &'static str, column| &line[underline_in("k.py", line, column)];
+        assert_eq!(underlined("    add(bins, x[i] // 16, \"#\")  # why", Some(5)), "add(bins, x[i] // 16, \"#\")");
+        assert_eq!(underlined("  if (i < n) out[i] = 0; // why", Some(14)), "out[i] = 0");
     }
 
     #[test]

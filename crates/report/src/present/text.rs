@@ -66,9 +66,17 @@ impl Renderer {
 
     /// Why warpgrind cannot do its job, and what to change.
     pub fn failure(&self, message: &str, cure: &str) -> String {
+        self.with_cure(Level::ERROR, message, cure)
+    }
+
+    /// Why warpgrind checks less than it should, and what to change.
+    pub fn warning(&self, message: &str, cure: &str) -> String {
+        self.with_cure(Level::WARNING, message, cure)
+    }
+
+    fn with_cure(&self, level: Level, message: &str, cure: &str) -> String {
         let help = (!cure.is_empty()).then(|| Section::with_title(Level::HELP.secondary_title(cure)));
-        let sections: Vec<_> =
-            [Section::with_title(Level::ERROR.secondary_title(message))].into_iter().chain(help).collect();
+        let sections: Vec<_> = [Section::with_title(level.secondary_title(message))].into_iter().chain(help).collect();
         sections.chunks(1).map(|section| self.style.render(section)).collect::<Vec<_>>().join("\n")
     }
 
@@ -88,7 +96,7 @@ impl Renderer {
             elements.push(match source::read_line(file, line) {
                 Some(text) => {
                     list_stack = stack.len() > 1;
-                    let annotation = kind.span(source::underline(&text, frame.column)).label(label.take());
+                    let annotation = kind.span(source::underline_in(file, &text, frame.column)).label(label.take());
                     Snippet::source(text).path(path).line_start(line as usize).annotation(annotation).into()
                 }
                 None => Origin::path(path).line(line as usize).into(),

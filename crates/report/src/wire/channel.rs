@@ -7,11 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::MmapRaw;
 
-use super::{Event, FindingId};
+use super::{Event, FindingId, TestId};
 use crate::Finding;
 
 const EVENTS_FILE: &str = "events";
 const COUNTERS_FILE: &str = "counters";
+/// Set by a test runner, so that the findings of the processes that a test starts are that test's.
+const TEST_VARIABLE: &str = "WARPGRIND_TEST";
 
 /// Totals over all processes of a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,13 +31,26 @@ pub struct Counts {
 pub struct Sender {
     events: PathBuf,
     counters: CounterFile,
+    /// The test that is running, or zero.
+    test: AtomicU64,
 }
 
 impl Sender {
     /// Joins the run that a [`Receiver`] has set up in `run`.
     pub fn open(run: &Path) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).write(true).open(run.join(COUNTERS_FILE))?;
-        Ok(Self { events: run.join(EVENTS_FILE), counters: CounterFile::map(&file)? })
+        let test = std::env::var(TEST_VARIABLE).ok().and_then(|test| test.parse().ok()).unwrap_or(0);
+        Ok(Self { events: run.join(EVENTS_FILE), counters: CounterFile::map(&file)?, test: AtomicU64::new(test) })
+    }
+
+    /// Names the test that causes this process's findings from now on.
+    pub fn enter_test(&self, test: Option<TestId>) {
+        self.test.store(test.map_or(0, TestId::get), Relaxed);
+    }
+
+    /// How many findings all processes have sent.
+    pub fn findings(&self) -> u64 {
+        self.counters.get().findings.load(Relaxed)
     }
 
     /// An event that cannot be written goes to stderr instead, and is counted as lost, which fails the run.
@@ -49,7 +64,7 @@ impl Sender {
     /// Sends a finding and returns the name under which [`Event::Repeat`] can add to its count.
     pub fn finding(&self, finding: Finding) -> FindingId {
         let id = FindingId(self.counters.get().findings.fetch_add(1, Relaxed));
-        self.send(&Event::Finding { id, finding: Box::new(finding) });
+        self.send(&Event::Finding { id, finding: Box::new(finding), test: TestId::new(self.test.load(Relaxed)) });
         id
     }
 
@@ -169,7 +184,10 @@ mod tests {
         second.count_copy();
 
         assert_ne!(ids[0], ids[1]);
-        assert_eq!(receiver.receive().unwrap(), ids.map(|id| Event::Finding { id, finding: finding.clone().into() }));
+        assert_eq!(
+            receiver.receive().unwrap(),
+            ids.map(|id| Event::Finding { id, finding: finding.clone().into(), test: None })
+        );
         assert_eq!(receiver.counts(), Counts { launches: 2, unchecked_launches: 1, copies: 1, lost_events: 0 });
     }
 

@@ -7,16 +7,23 @@
 mod channel;
 mod settings;
 
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 pub use channel::{Counts, Receiver, Sender};
+pub(crate) use settings::from_name;
 pub use settings::{Check, Checks, Driver, Engine, LIBRARY_VARIABLE, Settings, SettingsError};
 
-use crate::Finding;
+use crate::{Finding, Kind};
 
 /// Names a finding within a run, across all its processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FindingId(u64);
+
+/// Names one run of one test. The test runner picks it.
+pub type TestId = NonZeroU64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -24,13 +31,53 @@ pub enum Event {
     /// A process has called CUDA through warpgrind.
     ReachedCuda,
     /// Sent by [`Sender::finding`].
-    Finding { id: FindingId, finding: Box<Finding> },
+    Finding {
+        id: FindingId,
+        finding: Box<Finding>,
+        test: Option<TestId>,
+    },
     /// An earlier finding happened `count` more times.
-    Repeat { id: FindingId, count: u64 },
+    Repeat {
+        id: FindingId,
+        count: u64,
+    },
     /// `launches` more launches of a kernel, given by its mangled name, ran without checks.
-    Unchecked { kernel: String, launches: u64, reason: String },
+    Unchecked {
+        kernel: String,
+        launches: u64,
+        reason: String,
+    },
     /// warpgrind cannot do its job, so the run ends with status 125. `cure` says what to change.
-    Fatal { message: String, cure: String },
+    Fatal {
+        message: String,
+        cure: String,
+    },
     /// Something the user should know that is no bug.
-    Note { message: String },
+    Note {
+        message: String,
+    },
+    /// warpgrind checks less than it should, and goes on.
+    Warning {
+        message: String,
+        cure: String,
+    },
+    /// The test's findings of the `expected` kinds do not count against the run.
+    TestBegan {
+        test: TestId,
+        expected: Vec<Kind>,
+    },
+    /// The runner waits for a file with the test's findings since it last asked.
+    TestAsks {
+        test: TestId,
+        answer: PathBuf,
+    },
+    TestEnded {
+        test: TestId,
+    },
+}
+
+impl Event {
+    pub fn from_json(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok()
+    }
 }

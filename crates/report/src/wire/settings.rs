@@ -177,7 +177,7 @@ fn parse<T>(
     value.map(|value| value.to_str().and_then(parser).ok_or(SettingsError { variable, value })).transpose()
 }
 
-fn from_name<'a, T: Deserialize<'a>>(name: &str) -> Option<T> {
+pub(crate) fn from_name<'a, T: Deserialize<'a>>(name: &str) -> Option<T> {
     T::deserialize(StrDeserializer::<NameError>::new(name)).ok()
 }
 

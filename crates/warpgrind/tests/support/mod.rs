@@ -22,6 +22,11 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
+/// The interpreter that has the Python clients.
+pub fn python() -> PathBuf {
+    std::env::var_os("TEST_PYTHON").unwrap_or_else(|| "python".into()).into()
+}
+
 /// Runs nvcc unless an earlier run has left its output. Arguments that name files count by their contents too.
 pub fn nvcc(output_name: &str, arguments: &[impl AsRef<OsStr>]) -> PathBuf {
     let mut hasher = DefaultHasher::new();
@@ -93,7 +98,7 @@ impl Run {
     }
 }
 
-/// A `//~ kind` comment on a guilty line.
+/// A `//~ kind` or `#~ kind` comment on a guilty line.
 #[derive(Debug)]
 pub struct Marker {
     file: PathBuf,
@@ -107,7 +112,8 @@ impl Marker {
     pub fn all_in(source: &Path) -> Vec<Self> {
         let text = fs::read_to_string(repository().join(source)).unwrap();
         let marker = |(line, text): (u32, &str)| {
-            let words: Vec<&str> = text.split_once("//~ ")?.1.split_whitespace().collect();
+            let words: Vec<&str> =
+                text.split_once("//~ ").or_else(|| text.split_once("#~ "))?.1.split_whitespace().collect();
             let kinds = words[0].split('|').map(|name| serde_json::from_value(name.into()).unwrap()).collect();
             let severity = if words.contains(&"(warning)") { Severity::Warning } else { Severity::Error };
             Some(Self { file: source.file_name()?.into(), line, kinds, severity, cpu_only: words.contains(&"(cpu)") })

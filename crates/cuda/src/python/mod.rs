@@ -1,0 +1,88 @@
+//! What the hooks in `python/warpgrind` call, through `ctypes`.
+
+mod frames;
+mod layout;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use report::Kind;
+use report::wire::{Event, TestId};
+
+pub use frames::with_python_frames;
+
+use crate::abi::Text;
+use crate::{hooks, process};
+
+static HAS_HOOKS: AtomicBool = AtomicBool::new(false);
+
+/// Whether the process holds an interpreter.
+pub fn is_present() -> bool {
+    layout::symbol(c"Py_FinalizeEx").is_some()
+}
+
+/// Says what is missing from a Python process that has begun to use CUDA.
+pub fn driver_started() {
+    // SAFETY: this is the function's signature, and it may be called at any time.
+    let is_running =
+        unsafe { layout::function::<extern "C" fn() -> i32>(c"Py_IsInitialized") }.is_some_and(|f| f() != 0);
+    let (message, cure) = match (HAS_HOOKS.load(Relaxed), frames::is_ready()) {
+        (false, _) if is_running => (
+            "Python started without warpgrind's hooks, so its kernels may go unchecked and its memory pools hide errors",
+            "use Python 3.10 or later, without `-I`, `-E` or `-S`, and keep the entry that warpgrind adds to PYTHONPATH",
+        ),
+        (true, false) => {
+            ("warpgrind cannot read this Python's stacks, so reports lack its frames", "use CPython 3.10 to 3.14")
+        }
+        _ => return,
+    };
+    process::send(&Event::Warning { message: message.into(), cure: cure.into() });
+}
+
+/// Is called straight from the function whose code object is `code`, which `caller` has called. `file` and `name` are
+/// attributes of `code`. Frames of the files in the folder `hidden` are left out of stacks.
+#[unsafe(no_mangle)]
+extern "C" fn warpgrind_python_started(
+    code: usize,
+    caller: usize,
+    file: usize,
+    name: usize,
+    hidden: Text,
+    python: Text,
+) {
+    HAS_HOOKS.store(true, Relaxed);
+    if let Some(layout) = layout::Layout::learn(&layout::Sample { code, caller, file, name }) {
+        frames::start(layout, hidden.string().unwrap_or_default(), python.string().unwrap_or_default());
+    }
+}
+
+/// Whether the text is an event's JSON.
+#[unsafe(no_mangle)]
+extern "C" fn warpgrind_send(event: Text) -> bool {
+    event.string().ok().and_then(|text| Event::from_json(&text)).inspect(process::send).is_some()
+}
+
+/// Whether findings of the kind with this name are reported in this run.
+#[unsafe(no_mangle)]
+extern "C" fn warpgrind_looks_for(kind: Text) -> bool {
+    let checks = process::checks();
+    checks.any()
+        && kind.string().ok().and_then(|name| Kind::from_name(&name)).is_some_and(|kind| kind.is_wanted(checks))
+}
+
+/// Waits for the device and sends what it has found. Returns how many findings the whole run has sent.
+#[unsafe(no_mangle)]
+extern "C" fn warpgrind_settle() -> u64 {
+    hooks::settle();
+    process::sender().map_or(0, |sender| sender.findings())
+}
+
+/// Findings from now on are this test's, or with zero no test's.
+#[unsafe(no_mangle)]
+extern "C" fn warpgrind_enter_test(test: u64) {
+    if let Some(sender) = process::sender() {
+        sender.enter_test(TestId::new(test));
+    }
+    if let Some(mut session) = process::started_session() {
+        session.start_afresh();
+    }
+}

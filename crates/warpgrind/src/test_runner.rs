@@ -1,0 +1,65 @@
+//! The findings of each test that a test runner in the program has announced.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+
+use report::present::{Groups, Renderer};
+use report::wire::TestId;
+use report::{Finding, Kind, Severity};
+use serde::Serialize;
+
+#[derive(Default)]
+pub struct Tests {
+    running: HashMap<TestId, Test>,
+    /// The findings that their tests asked for. They do not count against the run.
+    pub expected: Groups,
+}
+
+struct Test {
+    expects: Vec<Kind>,
+    /// Since the runner last asked.
+    findings: Groups,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    kind: Kind,
+    severity: Severity,
+    text: String,
+}
+
+impl Tests {
+    pub fn began(&mut self, test: TestId, expects: Vec<Kind>) {
+        self.running.insert(test, Test { expects, findings: Groups::default() });
+    }
+
+    pub fn ended(&mut self, test: TestId) {
+        self.running.remove(&test);
+    }
+
+    /// Gives the finding back unless its test expects it.
+    pub fn claim(&mut self, test: Option<TestId>, finding: Finding) -> Option<Finding> {
+        let Some(test) = test.and_then(|test| self.running.get_mut(&test)) else { return Some(finding) };
+        test.findings.add(finding.clone());
+        if !test.expects.contains(&finding.kind) {
+            return Some(finding);
+        }
+        self.expected.add(finding);
+        None
+    }
+
+    /// The runner waits for the file, so it appears whole.
+    pub fn answer(&mut self, test: TestId, path: &Path) -> io::Result<()> {
+        let findings = self.running.get_mut(&test).map(|test| std::mem::take(&mut test.findings)).unwrap_or_default();
+        let renderer = Renderer::new(false, std::env::current_dir().unwrap_or_default());
+        let answers = findings.iter().map(|group| Answer {
+            kind: group.finding.kind,
+            severity: group.finding.severity,
+            text: renderer.finding(group),
+        });
+        let partial = path.with_extension("partial");
+        std::fs::write(&partial, serde_json::to_vec(&answers.collect::<Vec<_>>())?)?;
+        std::fs::rename(partial, path)
+    }
+}

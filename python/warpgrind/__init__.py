@@ -1,0 +1,13 @@
+"""The Python side of warpgrind, the sanitizer for CUDA programs.
+
+The `warpgrind` command loads this package into every Python process of a run, so a script need not import it.
+"""
+
+from . import _run
+
+__all__ = ["is_active"]
+
+
+def is_active() -> bool:
+    """Whether this process runs under the `warpgrind` command."""
+    return bool(_run.DIRECTORY and _run.LIBRARY)

@@ -1,0 +1,33 @@
+"""CuPy. Its PTX comes from the tap on NVRTC; these hooks add source lines and keep its cache apart."""
+
+import importlib
+import inspect
+import os
+from types import ModuleType
+from typing import Any
+
+from .. import _hooks, _run, _strings
+
+_CUPY = _hooks.Client("CuPy", "14")
+
+with _CUPY.guard("kernels from its cache run unchecked"):
+    os.environ["CUPY_CACHE_DIR"] = _run.cache("cupy")
+
+
+@_CUPY.after("cupy", "a kernel from its cache may be shown where it stood when it was compiled")
+def _place_sources(_: ModuleType) -> None:
+    """A source must have its lines before CuPy looks in its cache, so that they are part of the key."""
+    compiler = importlib.import_module("cupy.cuda.compiler")
+    signature = inspect.signature(compiler._compile_module_with_cache)
+    signature.bind_partial(source="", options=(), backend="")
+
+    @_hooks.wrap(compiler, "_compile_module_with_cache")
+    def _compile(original: Any, *args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs)
+        with _CUPY.guard("its kernels may lack source lines"):
+            call.apply_defaults()
+            given = call.arguments
+            given["source"] = _strings.with_lines(given["source"])
+            if given["backend"] == "nvcc" and not {"-G", "--device-debug"} & set(given["options"]):
+                given["options"] = (*given["options"], "-lineinfo")
+        return original(*call.args, **call.kwargs)
