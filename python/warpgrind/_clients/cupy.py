@@ -1,4 +1,4 @@
-"""CuPy. Its PTX comes from the tap on NVRTC; these hooks add source lines and keep its cache apart."""
+"""CuPy. Its PTX comes from the tap on NVRTC; these hooks add source lines, keep its cache apart and open its pools."""
 
 import importlib
 import inspect
@@ -7,11 +7,18 @@ from types import ModuleType
 from typing import Any
 
 from .. import _hooks, _run, _strings
+from .cupy_pool import exact_pool
 
 _CUPY = _hooks.Client("CuPy", "14")
 
 with _CUPY.guard("kernels from its cache run unchecked"):
     os.environ["CUPY_CACHE_DIR"] = _run.cache("cupy")
+
+
+@_CUPY.after("cupy.cuda.memory", "errors inside its memory pool are missed")
+def _replace_pools(memory: ModuleType) -> None:
+    if _run.CHECKS:
+        vars(memory)["MemoryPool"] = exact_pool(memory, importlib.import_module("cupy_backends.cuda.api.runtime"))
 
 
 @_CUPY.after("cupy", "a kernel from its cache may be shown where it stood when it was compiled")

@@ -9,6 +9,8 @@ from typing import Any
 from .. import _hooks, _run, _strings
 
 _NUMBA = _hooks.Client("numba-cuda", "0.30")
+_FLAG_THAT_WARNS = 'i32 2, !"Debug Info Version"'
+_FLAG_THAT_MUST_AGREE = 'i32 1, !"Debug Info Version"'
 
 
 @_NUMBA.after("numba.cuda", "kernels have source lines only with `lineinfo=True`")
@@ -18,6 +20,14 @@ def _add_line_information(_: ModuleType) -> None:
         return
     signature = inspect.signature(dispatcher.compile_cuda)
     signature.bind_partial(debug=False, lineinfo=False)
+
+    # The optimising linker refuses line information from numba beside NVRTC's code, over how a module flag merges.
+    @_hooks.wrap(importlib.import_module("numba.cuda.cudadrv.nvvm"), "compile_ir")
+    def _compile_ir(original: Any, modules: Any, *args: Any, **options: Any) -> Any:
+        if "gen-lto" in options:
+            modules = [modules] if isinstance(modules, str) else modules
+            modules = [text.replace(_FLAG_THAT_WARNS, _FLAG_THAT_MUST_AGREE) for text in modules]
+        return original(modules, *args, **options)
 
     @_hooks.wrap(dispatcher, "compile_cuda")
     def _compile(original: Any, *args: Any, **kwargs: Any) -> Any:
