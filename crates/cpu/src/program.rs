@@ -102,7 +102,7 @@ impl Layout {
             // SAFETY: the variable was just placed with this size, and `bytes` is at least as long.
             let (target, source) =
                 unsafe { (Checked::new(window.host), Checked::new(bytes.as_ptr().expose_provenance())) };
-            target.copy_from(Some(source), size, size);
+            target.copy_from(source, size);
         }
     }
 

@@ -61,6 +61,9 @@ fn for_each_use(body: &Body, block: std::ops::Range<usize>, mut visit: impl FnMu
     for instruction in &body.instructions[block] {
         instruction.guard.inspect(|guard| visit(guard.predicate, false));
         instruction.sources().iter().for_each(|source| source.for_each_reg(&mut |reg| visit(reg, false)));
+        // `wgmma` adds to its destination.
+        let sums = instruction.destination().filter(|_| instruction.opcode() == Opcode::Wgmma);
+        sums.inspect(|sums| sums.for_each_reg(&mut |reg| visit(reg, false)));
         if instruction.opcode() == Opcode::Ret {
             results().for_each(|reg| visit(reg, false));
         }

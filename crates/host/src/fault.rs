@@ -103,6 +103,8 @@ pub enum Cause {
     /// The fault's access touches memory that an asynchronous copy still reads or writes.
     AsyncHazard {
         copy: OtherAccess,
+        /// It is no copy, but a `wgmma`.
+        is_product: bool,
     },
     /// Threads of a block are at different aligned barriers, or only part of a warp is at one. The fault's stack is
     /// that of the first group. An engine lists the groups that it knows.

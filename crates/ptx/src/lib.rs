@@ -10,6 +10,7 @@ pub mod derived;
 mod dwarf;
 mod ir;
 mod link;
+pub mod matrix;
 mod parse;
 pub mod print;
 mod source;

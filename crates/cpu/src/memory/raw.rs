@@ -37,17 +37,12 @@ impl Checked {
         unsafe { with_exposed_provenance_mut::<T>(self.0).write_unaligned(value) }
     }
 
-    /// Copies `size` bytes from `source`, and fills up to `total` with zeros.
-    pub fn copy_from(self, source: Option<Checked>, size: usize, total: usize) {
-        let target = with_exposed_provenance_mut::<u8>(self.0);
-        let copied = source.map_or(0, |_| size.min(total));
-        // SAFETY: both are valid for these sizes by the contract of `new`, and `copy` allows overlap.
-        unsafe {
-            source.inspect(|source| std::ptr::copy(with_exposed_provenance(source.0), target, copied));
-            target.add(copied).write_bytes(0, total - copied);
-        }
+    pub fn copy_from(self, source: Checked, size: usize) {
+        // SAFETY: both are valid for this size by the contract of `new`, and `copy` allows overlap.
+        unsafe { std::ptr::copy(with_exposed_provenance::<u8>(source.0), with_exposed_provenance_mut(self.0), size) }
     }
 
+    #[inline(always)]
     pub fn read_slice(self, bytes: &mut [u8]) {
         // SAFETY: valid for this size by the contract of `new`, and the slice is not device memory.
         unsafe { with_exposed_provenance::<u8>(self.0).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }

@@ -6,8 +6,8 @@ use rustc_apfloat::ieee::{BFloat, Double, Half, Quad, Single};
 use rustc_apfloat::{Float, FloatConvert, Round};
 
 use super::float::{canonical, flush, rounding, saturated};
-use super::half::Format;
-use super::lanewise::{Lane, integer, saturate, scalar, unary, unary_shaped, widen};
+use super::half::{Format, from_half, to_brain, to_half};
+use super::lanewise::{Lane, binary, integer, saturate, scalar, unary, unary_shaped, widen};
 use super::{simple, with_width, wrong_type};
 use crate::code::{Class, Handler};
 use crate::lower::{Lowering, Result, class_of};
@@ -22,7 +22,11 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     }
     if let Some((format, true)) = Format::of(to) {
         let conversion = Conversion::new(mnemonic, if format == Format::Half { Type::F16 } else { Type::Bf16 }, from);
-        let run = scalar(move |[high, low, ..]| conversion.apply(high) << 16 | conversion.apply(low));
+        let run = match (mnemonic.modifiers.as_slice(), format) {
+            ([mode], Format::Half) if &**mode == "rn" => binary(|a: f32, b: f32| to_half(a) << 16 | to_half(b)),
+            ([mode], Format::Brain) if &**mode == "rn" => binary(|a: f32, b: f32| to_brain(a) << 16 | to_brain(b)),
+            _ => scalar(move |[high, low, ..]| conversion.apply(high) << 16 | conversion.apply(low)),
+        };
         return simple(lowering, instruction, run, to, &[from, from]);
     }
     let conversion = Conversion::new(mnemonic, to, from);
@@ -66,9 +70,10 @@ fn common(mnemonic: &Mnemonic, to: Type, from: Type) -> Option<Handler> {
         ("rn", F64, U32) => unary(|a: u32| f64::from(a)),
         ("rn", F32, F64) => unary(|a: f64| a as f32),
         ("", F64, F32) => unary(|a: f32| f64::from(a)),
-        ("", F32, F16) => unary(|a: u16| canonical(half::f16::from_bits(a).to_f32_const())),
+        ("", F32, F16) => unary(|a: u32| canonical(from_half(a))),
         ("", F32, Bf16) => unary(|a: u32| a << 16),
-        ("rn", F16, F32) => unary(|a: f32| if a.is_nan() { 0x7FFF } else { half::f16::from_f32_const(a).to_bits() }),
+        ("rn", F16, F32) => unary(to_half),
+        ("rn", Bf16, F32) => unary(to_brain),
         ("rzi", S32, F32) => unary(|a: f32| a as i32),
         ("rzi", U32, F32) => unary(|a: f32| a as u32),
         ("rni", F32, F32) => unary(|a: f32| canonical(a.round_ties_even())),

@@ -5,27 +5,21 @@ use host::AccessKind;
 use ptx::{Instruction, Operand, Space, Type};
 
 use super::mbarrier::{Barrier, each_barrier};
-use crate::check::{Site, locate};
+use super::runs::Runs;
+use crate::check::Site;
 use crate::code::{Class, Handler, Value};
 use crate::lower::{Lowering, Result, unsupported};
-use crate::race::{self, BarrierRole, Wait};
-use crate::run::{Cx, lanes};
-use crate::undefined;
+use crate::race::{self, BarrierRole, Queue, Side, Wait};
+use crate::run::lanes_where;
+use crate::shared_layout::MOST_SHARED;
 
 const BULK_ALIGNMENT: u32 = 16;
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let mnemonic = &*instruction.mnemonic;
     let is_bulk = mnemonic.has("bulk");
-    if let Some(name) = mnemonic.which(&["commit_group", "wait_group", "wait_all", "prefetch"]) {
-        let spared = instruction.operands.first().and_then(|count| count.constant_bits(Type::U32));
-        let wait = Wait { is_bulk, for_reads: mnemonic.has("read"), spared };
-        match name {
-            _ if lowering.kernel.races.is_none() => {}
-            "commit_group" => lowering.emit(Handler::new(move |cx, _| race::commit(cx, is_bulk)), &[], &[]),
-            "wait_group" | "wait_all" => lowering.emit(Handler::new(move |cx, _| race::wait(cx, wait)), &[], &[]),
-            _ => {}
-        }
+    let queue = if is_bulk { Queue::BulkCopies } else { Queue::Copies };
+    if mnemonic.has("prefetch") || lower_group(lowering, instruction, queue) {
         return Ok(());
     }
     if mnemonic.has("arrive") {
@@ -62,7 +56,7 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         }
         Some(size) => lowering.input(size, Type::U32)?,
     };
-    lowering.emit(copy(target, source, is_bulk), &[&target_place[..], &source_place, &[total, read]].concat(), &[]);
+    lowering.emit(copy(target, source, queue), &[&target_place[..], &source_place, &[total, read]].concat(), &[]);
     if mnemonic.has("mbarrier::complete_tx::bytes") {
         let complete = |place, bytes: u64| Barrier::update(place, 0, bytes.wrapping_neg(), false);
         return each_barrier(lowering, instruction, 3, total, None, BarrierRole::TracksBulkCopy, Box::new(complete));
@@ -70,37 +64,47 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     Ok(())
 }
 
+/// Lowers an instruction that commits a group or waits for groups, and says whether it is one.
+pub fn lower_group(lowering: &mut Lowering, instruction: &Instruction, queue: Queue) -> bool {
+    let Some(name) = instruction.mnemonic.which(&["commit_group", "wait_group", "wait_all"]) else { return false };
+    let spared = instruction.operands.first().and_then(|count| count.constant_bits(Type::U32));
+    let wait = Wait { queue, for_reads: instruction.mnemonic.has("read"), spared };
+    match name {
+        _ if lowering.kernel.races.is_none() => {}
+        "commit_group" => lowering.emit(Handler::new(move |cx, _| race::commit(cx, queue)), &[], &[]),
+        _ => lowering.emit(Handler::new(move |cx, _| race::wait(cx, wait)), &[], &[]),
+    }
+    true
+}
+
 /// The inputs are two addresses with their tags, the bytes to write, and how many of those come from the source.
-fn copy(target: Site, source: Site, is_bulk: bool) -> Handler {
+fn copy(target: Site, source: Site, queue: Queue) -> Handler {
     Handler::new(move |cx, op| {
-        let active = cx.mask;
-        for lane in lanes(active) {
-            cx.mask = 1 << lane;
-            let total = cx.registers.lane(op.ins[4], lane) as u32;
-            let read = total.min(cx.registers.lane(op.ins[5], lane) as u32);
-            let find = |cx: &mut Cx, site: &Site, first: usize| {
-                let located =
-                    (site.size > 0).then(|| locate(cx, site, op.ins[first], op.ins[first + 1], op.instruction))?;
-                Some((located, located.lane(&cx.worker.locator, lane)?))
-            };
-            let (source, target) = (Site { size: read, ..source }, Site { size: total, ..target });
-            let from = find(cx, &source, 2);
-            let pick_up =
-                |(located, _)| undefined::pick_up(cx, &source, &located, [op.ins[2], op.ins[3]], op.instruction);
-            let marks = from.map(pick_up).unwrap_or_default();
-            // This is the last use of the source's `Located`, which the target's replaces.
-            let watched = from.filter(|_| cx.launch.races.is_some());
-            let used = watched.map_or(0..0, |(located, _)| race::read_for_copy(cx, &source, &located, op));
-            if let Some((located, to)) = find(cx, &target, 0) {
-                undefined::put_down(cx, &target, &located, &marks);
-                if cx.launch.races.is_none() {
-                    to.copy_from(from.map(|(_, place)| place), read as usize, total as usize);
-                    continue;
+        let (active, mut pending) = (cx.mask, cx.mask);
+        while pending != 0 {
+            let size = |input: usize, lane| cx.registers.lane(op.ins[input], lane) as u32;
+            let first = pending.trailing_zeros() as usize;
+            // One byte more than shared memory has is reported like any larger size.
+            let total = size(4, first).min(MOST_SHARED as u32 + 1);
+            let read = total.min(size(5, first));
+            let (mask, mut runs) = match queue {
+                Queue::BulkCopies => (1 << first, Runs::for_one_lane(total as usize)),
+                _ => {
+                    (lanes_where(pending, |lane| total.min(size(5, lane)) == read), Runs::for_each_lane(total as usize))
                 }
-                let mut bytes = vec![0; total as usize];
-                from.inspect(|(_, place)| place.read_slice(&mut bytes[..read as usize]));
-                race::start_copy(cx, &target, &located, op, used, &bytes, is_bulk);
+            };
+            (cx.mask, pending) = (mask, pending & !mask);
+            let (source, target) = (Site { size: read, ..source }, Site { size: total, ..target });
+            let mut sides = [Side::default(), Side::default()];
+            if read > 0 {
+                let located = runs.read(cx, &source, [op.ins[2], op.ins[3]], op.instruction);
+                sides[0] = Side::of(cx, &source, &located);
             }
+            if total > 0 {
+                let located = runs.write(cx, &target, [op.ins[0], op.ins[1]], op.instruction);
+                sides[1] = Side::of(cx, &target, &located);
+            }
+            race::start(cx, queue, sides, op.instruction);
         }
         cx.mask = active;
     })

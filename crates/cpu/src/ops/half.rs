@@ -1,11 +1,13 @@
 //! Half precision and bfloat16, single or in pairs (PTX ISA, "Half Precision Floating-Point Instructions").
 
-use half::{bf16, f16};
+use std::hint::select_unpredictable;
+
 use ptx::{Instruction, Opcode, Type};
 
 use super::float::{Extremum, saturated};
-use super::lanewise::scalar;
+use super::lanewise::{binary, scalar};
 use super::{simple, type_of, wrong_type};
+use crate::code::Handler;
 use crate::lower::{Lowering, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,10 +26,11 @@ impl Format {
         }
     }
 
+    #[inline(always)]
     pub fn value(self, bits: u64) -> f64 {
         match self {
-            Format::Half => f16::from_bits(bits as u16).to_f32().into(),
-            Format::Brain => bf16::from_bits(bits as u16).to_f32().into(),
+            Format::Half => from_half(bits as u32).into(),
+            Format::Brain => from_brain(bits as u32).into(),
         }
     }
 
@@ -39,9 +42,8 @@ impl Format {
             single = if f64::from(single) < value { single.next_up() } else { single.next_down() };
         }
         match self {
-            _ if value.is_nan() => 0x7FFF,
-            Format::Half => f16::from_f32(single).to_bits().into(),
-            Format::Brain => bf16::from_f32(single).to_bits().into(),
+            Format::Half => to_half(single).into(),
+            Format::Brain => to_brain(single).into(),
         }
     }
 
@@ -50,6 +52,62 @@ impl Format {
         let exponent = if self == Format::Half { 0x7C00 } else { 0x7F80 };
         if bits & exponent == 0 { bits & 0x8000 } else { bits }
     }
+}
+
+const NAN: u32 = 0x7FFF;
+
+// The four conversions have no branches, so that loops over lanes vectorise. They ignore a word's upper half.
+
+#[inline(always)]
+pub fn from_half(bits: u32) -> f32 {
+    let shifted = (bits & 0x7FFF) << 13;
+    // Below the smallest normal value, the implied leading bit is taken away again.
+    let normal = f32::from_bits(shifted + (112 << 23));
+    let subnormal = f32::from_bits(shifted + (113 << 23)) - f32::from_bits(113 << 23);
+    let finite = select_unpredictable(bits & 0x7C00 == 0, subnormal, normal).to_bits();
+    let magnitude = select_unpredictable(bits & 0x7C00 == 0x7C00, shifted | 0x7F80_0000, finite);
+    f32::from_bits(magnitude | (bits & 0x8000) << 16)
+}
+
+#[inline(always)]
+fn from_brain(bits: u32) -> f32 {
+    f32::from_bits(bits << 16)
+}
+
+/// Rounds to nearest.
+#[inline(always)]
+pub fn to_half(value: f32) -> u32 {
+    let magnitude = value.abs().to_bits();
+    let normal = (magnitude.wrapping_sub(112 << 23).wrapping_add(0xFFF + (magnitude >> 13 & 1)) >> 13).min(0x7C00);
+    // Next to one half, single precision has the spacing of the subnormal values.
+    let subnormal = (value.abs() + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+    let rounded = select_unpredictable(magnitude < 113 << 23, subnormal, normal);
+    select_unpredictable(value.is_nan(), NAN, rounded | value.to_bits() >> 31 << 15)
+}
+
+/// Rounds to nearest.
+#[inline(always)]
+pub fn to_brain(value: f32) -> u32 {
+    let bits = value.to_bits();
+    select_unpredictable(value.is_nan(), NAN, bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16)
+}
+
+/// Vectorised sums, differences and products of pairs. Single precision is wide enough for rounding twice to be exact.
+fn common(opcode: Opcode, format: Format) -> Option<Handler> {
+    macro_rules! pairs {
+        ($from:ident, $to:ident, $operator:tt) => {
+            binary(|a: u32, b: u32| $to($from(a >> 16) $operator $from(b >> 16)) << 16 | $to($from(a) $operator $from(b)))
+        };
+    }
+    Some(match (opcode, format) {
+        (Opcode::Add, Format::Half) => pairs!(from_half, to_half, +),
+        (Opcode::Sub, Format::Half) => pairs!(from_half, to_half, -),
+        (Opcode::Mul, Format::Half) => pairs!(from_half, to_half, *),
+        (Opcode::Add, Format::Brain) => pairs!(from_brain, to_brain, +),
+        (Opcode::Sub, Format::Brain) => pairs!(from_brain, to_brain, -),
+        (Opcode::Mul, Format::Brain) => pairs!(from_brain, to_brain, *),
+        _ => return None,
+    })
 }
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
@@ -81,10 +139,33 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     };
     let run =
         scalar(move |[a, b, c, ..]| one([a, b, c]) | if is_pair { one([a >> 16, b >> 16, c >> 16]) << 16 } else { 0 });
+    let run = common(opcode, format).filter(|_| !(ftz || sat || relu)).unwrap_or(run);
     let sources = match opcode {
         Opcode::Fma => 3,
         Opcode::Neg | Opcode::Abs | Opcode::Ex2 | Opcode::Tanh => 1,
         _ => 2,
     };
     simple(lowering, instruction, run, ty, &[ty; 3][..sources])
+}
+
+#[cfg(test)]
+mod tests {
+    use half::{bf16, f16};
+
+    use super::*;
+
+    #[test]
+    fn conversions_agree_with_the_half_crate_around_every_value_and_every_tie() {
+        for bits in 0..=u16::MAX {
+            let (own, expected) = (from_half(bits.into()), f16::from_bits(bits).to_f32());
+            assert!(own.to_bits() == expected.to_bits() || own.is_nan() && expected.is_nan(), "{bits:#x}");
+            let next = f16::from_bits(bits.wrapping_add(1)).to_f32().clamp(-65536.0, 65536.0);
+            let ties = [expected.midpoint(next), f32::from_bits(u32::from(bits) << 16 | 0x8000)];
+            let near = ties.into_iter().flat_map(|tie| [tie.next_down(), tie, tie.next_up()]);
+            for value in near.chain([expected]).filter(|value| !value.is_nan()) {
+                assert_eq!(to_half(value), f16::from_f32(value).to_bits().into(), "{value}");
+                assert_eq!(to_brain(value), bf16::from_f32(value).to_bits().into(), "{value}");
+            }
+        }
+    }
 }

@@ -8,13 +8,16 @@ mod compare;
 mod convert;
 mod copy;
 mod float;
+mod fp8;
 mod half;
 mod integer;
 mod lanewise;
+mod matrix;
 mod mbarrier;
 pub mod memory;
 mod moves;
 mod printf;
+mod runs;
 pub mod special;
 mod stack;
 mod video;
@@ -82,6 +85,7 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
             "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan and or xor ftz \
              finite infinite number notanumber normal subnormal",
         ),
+        Cvt if fp8::Quarter::of(mnemonic).is_some() => (fp8::lower, "rn satfinite relu e4m3x2 e5m2x2"),
         Cvt => (convert::lower, "rn rz rm rp rna rni rzi rmi rpi ftz sat relu satfinite"),
         Mov | Cvta | Isspacep => (moves::lower, "to shared::cluster"),
         Ld | Ldu | St => (
@@ -101,6 +105,12 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
             mbarrier::lower,
             "init inval arrive arrive_drop expect_tx complete_tx noComplete test_wait try_wait parity pending_count \
              relaxed acquire release cta cluster shared::cluster",
+        ),
+        Ldmatrix | Stmatrix | Movmatrix => (matrix::lower, "sync aligned m8n8 x1 x2 x4 trans"),
+        Mma | Wmma | Wgmma => (
+            matrix::lower,
+            "sync aligned m8n* m16n* m32n* m64n* row col rn satfinite s4 u4 e4m3 e5m2 load store mma a b c d \
+             mma_async fence commit_group wait_group",
         ),
         Shfl | Vote | Match | Redux | Elect | Activemask => {
             (warp::lower, "sync up down bfly idx all any uni ballot add min max and or xor")

@@ -31,6 +31,13 @@ pub fn load(cx: &mut Cx, site: &Site, located: &Located, op: &Op) {
     }
 }
 
+/// For a weak read that fills no register by itself.
+pub fn read_bytes(cx: &mut Cx, site: &Site, located: &Located, tag: Value, at: InstId) {
+    if is_watched(cx, site) {
+        check(cx, site, located, tag, at, None);
+    }
+}
+
 /// Whether a store is to put its bytes in [`super::CoreRaces::staged`] and call [`store`], and not write them itself.
 #[inline(always)]
 pub fn stages(cx: &mut Cx, site: &Site, located: &Located) -> bool {
@@ -51,15 +58,8 @@ pub fn store(cx: &mut Cx, site: &Site, located: &Located, op: &Op) {
     cx.worker.races.staged = staged;
 }
 
-pub(super) fn store_bytes(
-    cx: &mut Cx,
-    site: &Site,
-    located: &Located,
-    tag: Value,
-    at: InstId,
-    bytes: &[u8],
-    stride: usize,
-) {
+/// Checks and makes a weak store of each lane's bytes, which lie `stride` apart.
+pub fn store_bytes(cx: &mut Cx, site: &Site, located: &Located, tag: Value, at: InstId, bytes: &[u8], stride: usize) {
     let (activity, own) = (&mut cx.block.races.activity, |lane: usize| &bytes[lane * stride..][..site.size as usize]);
     let changes = |lane| located.lane(&cx.worker.locator, lane).is_some_and(|place| !place.holds(own(lane)));
     activity.has_changed = activity.has_changed || lanes(located.allowed).any(changes);
@@ -107,7 +107,7 @@ fn carry_out(cx: &Cx, located: &Located, mask: Mask, size: usize, data: &mut Dat
 }
 
 #[inline(never)]
-pub(super) fn check(cx: &mut Cx, site: &Site, located: &Located, tag: Value, at: InstId, data: Option<&mut Data>) {
+fn check(cx: &mut Cx, site: &Site, located: &Located, tag: Value, at: InstId, data: Option<&mut Data>) {
     shared!(check_objects(cx, site, located, tag, at, data))
 }
 
@@ -192,6 +192,17 @@ fn in_object(
             (judge.budget, judge.spares_silent) = (Some(&*history.budget), traits.polls_far);
             Visit { judge: &mut judge, record, lanes, places: &places, base, data }.run(history);
         }
+        Watch::Shared(index) if site.semantics.is_unrecorded => {
+            if block.shared.is_written(index) {
+                judge.epoch = block.shared.epoch;
+                let lines = block.shared.lines(index, object.bytes().len() / LINE + 1, &judge);
+                for lane in crate::run::lanes(mask) {
+                    let (thread, offset) = (lanes.gang * LANES + lane, places.at(lane));
+                    let size = lanes.size.min(LINE - offset % LINE);
+                    lines[offset / LINE].look(&mut judge, thread, base + offset, offset % LINE, size);
+                }
+            }
+        }
         Watch::Shared(index) if !block.shared.defer(index, record, lanes, &places) => {
             (judge.epoch, judge.minds_lockstep) = (block.shared.epoch, !traits.polls_volatile);
             let lines = block.shared.lines(index, object.bytes().len() / LINE + 1, &judge);
@@ -208,20 +219,31 @@ fn in_object(
     true
 }
 
-/// Records a store to shared memory that a lane of the running gang started earlier, and that has now taken effect.
-pub(super) fn complete_store(cx: &mut Cx, lane: usize, site: u32, bytes: std::ops::Range<usize>) {
-    let windows = cx.block.shared.windows();
-    let found =
-        windows.iter().position(|window| (window.host..window.host + window.size as usize).contains(&bytes.start));
-    let (Some(index), Some(traits), block) = (found, &cx.launch.kernel.races, &mut cx.block.races) else { return };
-    let (base, order) = (windows[index].host, &block.order);
+/// Records stores to shared memory that lanes of the running gang started earlier, and that have now taken effect.
+/// `starts` has their addresses in the host, each with its lane.
+pub(super) fn complete_stores(cx: &mut Cx, mask: Mask, site: u32, starts: &[(usize, usize)], size: usize) {
+    for index in 0..cx.block.shared.windows().len() {
+        let window = cx.block.shared.windows()[index];
+        let (mut offsets, mut own) = ([0; LANES], 0);
+        for &(start, lane) in starts.iter().filter(|(start, _)| start.wrapping_sub(window.host) < window.size as usize)
+        {
+            (offsets[lane], own) = ((start - window.host) as i32, own | 1 << lane);
+        }
+        let lanes = Lanes { gang: cx.gang.index, mask: own & mask, size };
+        if lanes.mask != 0 {
+            complete_in(cx, index, lanes, site, &Places { first: 0, step: 0, offsets: Some((0, &offsets)) });
+        }
+    }
+}
+
+fn complete_in(cx: &mut Cx, index: usize, lanes: Lanes, site: u32, places: &Places) {
+    let (Some(traits), block) = (&cx.launch.kernel.races, &mut cx.block.races) else { return };
+    let (window, order) = (cx.block.shared.windows()[index], &block.order);
     let record = Record::new(order.block, order.now, site, Kind::WRITES);
-    let lanes = Lanes { gang: cx.gang.index, mask: 1 << lane, size: bytes.len() };
-    let places = Places { first: bytes.start - base, step: 0, offsets: None };
-    // Whatever it conflicts with was reported when it started, or as a hazard since.
+    // Whatever they conflict with was reported when they started, or as a hazard since.
     let conflicts = &mut Vec::new();
     let mut judge = Judge::new(order, traits.reach, block.shared.epoch, conflicts);
-    block.shared.defer(index, record, lanes, &places);
-    let lines = block.shared.lines(index, windows[index].size as usize / LINE + 1, &judge);
-    Visit { judge: &mut judge, record, lanes, places: &places, base, data: None }.run(lines);
+    block.shared.defer(index, record, lanes, places);
+    let lines = block.shared.lines(index, window.size as usize / LINE + 1, &judge);
+    Visit { judge: &mut judge, record, lanes, places, base: window.host, data: None }.run(lines);
 }

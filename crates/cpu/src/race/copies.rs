@@ -1,191 +1,221 @@
-//! Asynchronous copies. They are made at once, but their memory counts as in use until they are waited for.
+//! Asynchronous copies and matrix products. They are made at once, but their memory counts as in use until they are
+//! waited for.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use host::{AccessKind, Cause, OtherAccess};
 use ptx::InstId;
-use rustc_hash::FxHashMap;
 
 use super::signals::BarrierRole;
 use super::visit::Data;
 use super::{access, traits, verdict};
 use crate::check::{self, Charge, Located, Site, Sort};
-use crate::code::Op;
 use crate::run::{Cx, LANES, Mask, lanes};
 
-/// A thread, and the number of one of the block's copies.
+/// A lane, and the number of one of the block's flights.
 pub type CopyId = (usize, u64);
 
-struct Copy {
-    /// The addresses in the host that it reads, and those that it writes.
-    sides: [Range<usize>; 2],
-    site: u32,
-    is_bulk: bool,
-    /// How many groups of its sort the thread had committed before it.
-    group: u64,
+/// Each sort of work has its own groups and waits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Queue {
+    Copies,
+    BulkCopies,
+    Products,
 }
 
-#[derive(Default)]
-struct Ranges {
-    /// By start.
-    ends: BTreeMap<(usize, CopyId), usize>,
-    longest: usize,
+/// The bytes that the lanes of a flight read, or those that they write.
+#[derive(Clone, Default)]
+pub struct Side {
+    /// The lanes that still use theirs.
+    lanes: Mask,
+    size: usize,
+    /// Addresses in the host.
+    hull: Range<usize>,
+    /// Each lane's start and number, in order of address.
+    starts: Arc<[(usize, usize)]>,
+}
+
+/// What one operation of a gang has started.
+#[derive(Clone)]
+struct Flight {
+    number: u64,
+    gang: usize,
+    queue: Queue,
+    site: u32,
+    /// The sources and the targets.
+    sides: [Side; 2],
+    /// How many groups its lanes have committed since.
+    age: u64,
 }
 
 #[derive(Default)]
 pub struct Copies {
-    pending: BTreeMap<CopyId, Copy>,
-    /// Their sources, and their targets.
-    in_use: [Ranges; 2],
-    /// By thread, and by whether they are bulk groups.
-    committed: FxHashMap<(usize, bool), u64>,
+    /// Oldest first.
+    flights: Vec<Flight>,
     count: u64,
+}
+
+impl Side {
+    /// Empty without the race check.
+    pub fn of(cx: &Cx, site: &Site, located: &Located) -> Side {
+        let mask = if cx.launch.races.is_some() { located.trusted(&cx.worker.locator) } else { 0 };
+        let mut starts: Vec<_> = lanes(mask).map(|lane| (located.shadow(&cx.worker.locator, lane).1, lane)).collect();
+        starts.sort_unstable_by_key(|&(start, _)| start);
+        let size = site.size as usize;
+        let hull = starts.first().zip(starts.last()).map_or(0..0, |(first, last)| first.0..last.0 + size);
+        Side { lanes: mask, size, hull, starts: starts.into() }
+    }
+
+    #[inline(always)]
+    fn is_near(&self, bytes: &Range<usize>) -> bool {
+        bytes.start < self.hull.end && self.hull.start < bytes.end
+    }
+
+    /// A lane that still uses some of the bytes.
+    fn user(&self, bytes: &Range<usize>) -> Option<usize> {
+        let first = self.starts.partition_point(|&(start, _)| start + self.size <= bytes.start);
+        let overlapping = self.starts[first..].iter().take_while(|&&(start, _)| start < bytes.end);
+        overlapping.map(|&(_, lane)| lane).find(|lane| self.lanes >> lane & 1 != 0)
+    }
+}
+
+impl Flight {
+    fn lanes(&self) -> Mask {
+        self.sides[0].lanes | self.sides[1].lanes
+    }
+
+    fn keep(&mut self, mask: Mask) {
+        self.sides.iter_mut().for_each(|side| side.lanes &= mask);
+    }
 }
 
 impl Copies {
     #[inline(always)]
     pub fn any(&self) -> bool {
-        !self.pending.is_empty()
+        !self.flights.is_empty()
     }
 
     pub fn clear(&mut self) {
-        if self.count != 0 || !self.committed.is_empty() {
-            *self = Copies::default();
+        self.flights.clear();
+    }
+
+    pub fn remove(&mut self, (lane, number): CopyId) {
+        let first = self.flights.partition_point(|flight| flight.number < number);
+        let mut own = self.flights[first..].iter().take_while(|flight| flight.number == number);
+        if let Some(index) = own.position(|flight| flight.lanes() >> lane & 1 != 0).map(|index| first + index) {
+            self.flights[index].keep(!(1 << lane));
+            if self.flights[index].lanes() == 0 {
+                self.flights.remove(index);
+            }
         }
     }
 
-    fn free_side(&mut self, id: CopyId, side: usize) {
-        self.pending.get(&id).map(|copy| self.in_use[side].ends.remove(&(copy.sides[side].start, id)));
-    }
-
-    pub fn remove(&mut self, id: CopyId) {
-        (0..2).for_each(|side| self.free_side(id, side));
-        self.pending.remove(&id);
-    }
-
-    fn of_thread(&self, thread: usize) -> impl DoubleEndedIterator<Item = (&CopyId, &Copy)> {
-        self.pending.range((thread, 0)..(thread + 1, 0))
-    }
-
-    /// A copy whose source (0) or target (1) overlaps some bytes.
-    fn using(&self, side: usize, bytes: &Range<usize>) -> Option<CopyId> {
-        let Ranges { ends, longest } = &self.in_use[side];
-        let mut near = ends.range((bytes.start.saturating_sub(*longest), (0, 0))..(bytes.end, (0, 0)));
-        near.find(|(_, end)| **end > bytes.start).map(|((_, id), _)| *id)
-    }
-
-    /// The copy that an access to some bytes disturbs, and which side of it.
-    fn disturbed(&self, bytes: &Range<usize>, writes: bool) -> Option<(CopyId, usize)> {
-        (usize::from(!writes)..2).rev().find_map(|side| Some((self.using(side, bytes)?, side)))
+    /// The flights and their sides that an access to some of these bytes may disturb, targets first.
+    fn near(&self, bytes: &Range<usize>, writes: bool) -> Vec<(usize, usize)> {
+        let sides = (usize::from(!writes)..2).rev();
+        let all = sides.flat_map(|side| (0..self.flights.len()).map(move |flight| (flight, side)));
+        let is_used = |side: &Side| side.is_near(bytes) && side.user(bytes).is_some();
+        all.filter(|&(flight, side)| is_used(&self.flights[flight].sides[side])).collect()
     }
 }
 
 /// The copies that an operation on an `mbarrier` makes it track.
 pub(super) fn tracked(copies: &Copies, thread: usize, role: BarrierRole) -> Vec<CopyId> {
-    let own = copies.of_thread(thread);
-    match role {
-        BarrierRole::TracksCopies => own.filter(|(_, copy)| !copy.is_bulk).map(|(id, _)| *id).collect(),
-        BarrierRole::TracksBulkCopy => own.rev().take(1).filter(|(_, copy)| copy.is_bulk).map(|(id, _)| *id).collect(),
-        _ => Vec::new(),
+    let (gang, lane) = (thread / LANES, thread % LANES);
+    let (queue, most) = match role {
+        BarrierRole::TracksCopies => (Queue::Copies, usize::MAX),
+        BarrierRole::TracksBulkCopy => (Queue::BulkCopies, 1),
+        _ => return Vec::new(),
+    };
+    let is_own = |flight: &&Flight| (flight.gang, flight.queue) == (gang, queue) && flight.lanes() >> lane & 1 != 0;
+    copies.flights.iter().rev().filter(is_own).take(most).map(|flight| (lane, flight.number)).collect()
+}
+
+/// Notes the sources and the targets of what the running operation has started.
+pub fn start(cx: &mut Cx, queue: Queue, sides: [Side; 2], at: InstId) {
+    if sides.iter().any(|side| side.lanes != 0) {
+        let (site, copies) = (traits::site_number(cx, at), &mut cx.block.races.copies);
+        copies.count += 1;
+        copies.flights.push(Flight { number: copies.count, gang: cx.gang.index, queue, site, sides, age: 0 });
     }
 }
 
-/// One side of the one active lane's copy, and its addresses in the host.
-fn bytes_of(cx: &Cx, site: &Site, located: &Located) -> Range<usize> {
-    let (_, start) = located.shadow(&cx.worker.locator, cx.first_lane());
-    start..start + site.size as usize
-}
-
-/// Checks the source of the one active lane's copy, and returns its addresses in the host.
-pub fn read_for_copy(cx: &mut Cx, site: &Site, located: &Located, op: &Op) -> Range<usize> {
-    access::check(cx, site, located, op.ins[3], op.instruction, None);
-    bytes_of(cx, site, located)
-}
-
-/// Checks the target of the one active lane's copy, and writes it.
-pub fn start_copy(
-    cx: &mut Cx,
-    site: &Site,
-    located: &Located,
-    op: &Op,
-    source: Range<usize>,
-    bytes: &[u8],
-    is_bulk: bool,
-) {
-    access::store_bytes(cx, site, located, op.ins[1], op.instruction, bytes, 0);
-    let (thread, sides) = (cx.gang.index * LANES + cx.first_lane(), [source, bytes_of(cx, site, located)]);
-    let (site, copies) = (traits::site_number(cx, op.instruction), &mut cx.block.races.copies);
-    copies.count += 1;
-    let id = (thread, copies.count);
-    for (Ranges { ends, longest }, side) in copies.in_use.iter_mut().zip(&sides).filter(|(_, side)| !side.is_empty()) {
-        ends.insert((side.start, id), side.end);
-        *longest = side.len().max(*longest);
-    }
-    let group = copies.committed.get(&(thread, is_bulk)).copied().unwrap_or(0);
-    copies.pending.insert(id, Copy { sides, site, is_bulk, group });
-}
-
-pub fn commit(cx: &mut Cx, is_bulk: bool) {
-    for lane in lanes(cx.mask) {
-        *cx.block.races.copies.committed.entry((cx.gang.index * LANES + lane, is_bulk)).or_default() += 1;
+pub fn commit(cx: &mut Cx, queue: Queue) {
+    let flights = &mut cx.block.races.copies.flights;
+    for index in (0..flights.len()).rev() {
+        let flight = &mut flights[index];
+        if (flight.gang, flight.queue) != (cx.gang.index, queue) || flight.lanes() & cx.mask == 0 {
+            continue;
+        }
+        let rest = (flight.lanes() & !cx.mask != 0).then(|| flight.clone());
+        flight.keep(cx.mask);
+        flight.age += 1;
+        if let Some(mut rest) = rest {
+            rest.keep(!cx.mask);
+            flights.insert(index, rest);
+        }
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Wait {
-    pub is_bulk: bool,
+    pub queue: Queue,
     /// It only waits until the sources have been read.
     pub for_reads: bool,
-    /// How many of the latest groups may go on. With `None`, not even uncommitted copies do.
+    /// How many of the latest groups may go on. With `None`, not even uncommitted work does.
     pub spared: Option<u64>,
 }
 
 pub fn wait(cx: &mut Cx, wait: Wait) {
-    for lane in lanes(if cx.block.races.copies.any() { cx.mask } else { 0 }) {
-        let (thread, copies) = (cx.gang.index * LANES + lane, &cx.block.races.copies);
-        let committed = copies.committed.get(&(thread, wait.is_bulk)).copied().unwrap_or(0);
-        let end = wait.spared.map_or(u64::MAX, |spared| committed.saturating_sub(spared));
-        let done = copies.of_thread(thread).filter(|(_, copy)| copy.is_bulk == wait.is_bulk && copy.group < end);
-        for (id, site, target) in done.map(|(id, copy)| (*id, copy.site, copy.sides[1].clone())).collect::<Vec<_>>() {
-            if wait.for_reads {
-                cx.block.races.copies.free_side(id, 0);
-                continue;
-            }
-            cx.block.races.copies.remove(id);
-            access::complete_store(cx, lane, site, target);
-        }
-    }
-}
-
-/// Reports the lanes whose access disturbs a copy, and returns them.
-#[inline(never)]
-pub(super) fn hazards(cx: &mut Cx, site: &Site, located: &Located, at: InstId, data: Option<&Data>) -> Mask {
-    let (size, writes, mut guilty) = (site.size as usize, site.kind != AccessKind::Read, 0);
-    if located
-        .span(&cx.worker.locator, size)
-        .is_some_and(|(_, span)| cx.block.races.copies.disturbed(&span, writes).is_none())
-    {
-        return 0;
-    }
-    for lane in lanes(located.trusted(&cx.worker.locator)) {
-        let (object, start) = located.shadow(&cx.worker.locator, lane);
-        let Some((id, side)) = cx.block.races.copies.disturbed(&(start..start + size), writes) else { continue };
-        let place = located.lane(&cx.worker.locator, lane);
-        if data.and_then(|data| data.bytes(lane, size)).zip(place).is_some_and(|(bytes, place)| place.holds(bytes))
-            && side == 1
+    // A product belongs to its whole warpgroup.
+    let waiters = if wait.queue == Queue::Products { Mask::MAX } else { cx.mask };
+    let mut flights = std::mem::take(&mut cx.block.races.copies.flights);
+    for flight in &mut flights {
+        if (flight.gang, flight.queue) != (cx.gang.index, wait.queue)
+            || wait.spared.is_some_and(|spared| flight.age <= spared)
         {
             continue;
         }
+        let [source, target] = &mut flight.sides;
+        source.lanes &= !waiters;
+        if !wait.for_reads && target.lanes & waiters != 0 {
+            access::complete_stores(cx, target.lanes & waiters, flight.site, &target.starts, target.size);
+            target.lanes &= !waiters;
+        }
+    }
+    flights.retain(|flight| flight.lanes() != 0);
+    cx.block.races.copies.flights = flights;
+}
+
+/// Reports the lanes whose access disturbs a flight, and returns them.
+#[inline(never)]
+pub(super) fn hazards(cx: &mut Cx, site: &Site, located: &Located, at: InstId, data: Option<&Data>) -> Mask {
+    let (size, writes, mut guilty) = (site.size as usize, site.kind != AccessKind::Read, 0);
+    let span = located.span(&cx.worker.locator, size).map_or(0..usize::MAX, |(_, span)| span);
+    let near = cx.block.races.copies.near(&span, writes);
+    for lane in lanes(if near.is_empty() { 0 } else { located.trusted(&cx.worker.locator) }) {
+        let (object, start) = located.shadow(&cx.worker.locator, lane);
+        let disturbed = near.iter().find_map(|&(flight, side)| {
+            let (flight, bytes) = (&cx.block.races.copies.flights[flight], start..start + size);
+            let user = Some(&flight.sides[side]).filter(|side| side.is_near(&bytes))?.user(&bytes)?;
+            Some((flight.gang * LANES + user, flight.site, flight.queue, side))
+        });
+        let Some((thread, other, queue, side)) = disturbed else { continue };
+        let place = located.lane(&cx.worker.locator, lane);
+        let stored = data.and_then(|data| data.bytes(lane, size));
+        if side == 1 && stored.zip(place).is_some_and(|(bytes, place)| place.holds(bytes)) {
+            continue;
+        }
         guilty |= 1 << lane;
-        let other = cx.block.races.copies.pending[&id].site;
         check::charge(cx, &check::calls(cx, at), Sort::Hazard { other }, 1 << lane, |cx, stack| {
             let copy = OtherAccess {
                 kind: if side == 0 { AccessKind::Read } else { AccessKind::Write },
                 stack: cx.launch.kernel.frames_of_site(other),
-                thread: Some(host::ThreadId { block: cx.block.index, thread: id.0 as u32 }),
+                thread: Some(host::ThreadId { block: cx.block.index, thread: thread as u32 }),
             };
-            verdict::with_access(cx, Charge::new(Cause::AsyncHazard { copy }, stack), site, object, start)
+            let cause = Cause::AsyncHazard { copy, is_product: queue == Queue::Products };
+            verdict::with_access(cx, Charge::new(cause, stack), site, object, start)
         });
     }
     guilty

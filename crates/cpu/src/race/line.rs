@@ -171,6 +171,19 @@ impl Line {
         judge.met_gaps |= had_gaps && new.kind().contains(Kind::WRITES) && !new.kind().contains(Kind::STRONG);
     }
 
+    /// Judges a thread's weak read, and leaves no record of it.
+    pub fn look(&mut self, judge: &mut Judge, thread: usize, address: usize, offset: usize, size: usize) {
+        if self.epoch != judge.epoch {
+            return;
+        }
+        for old in self.cells(judge, offset, size).iter().flatten() {
+            let open = judge.order.unordered(thread / 32, thread % 32, old);
+            if open != 0 && old.kind().contains(Kind::WRITES) && !old.kind().contains(Kind::ECHO) {
+                judge.conflicts.push(Conflict { thread, address, earlier: old.only(open) });
+            }
+        }
+    }
+
     /// Records that several lanes read the same bytes, unless they have to be judged one by one.
     #[inline(always)]
     pub fn touch_together(&mut self, judge: &mut Judge, new: Record, offset: usize, size: usize) -> bool {

@@ -35,9 +35,9 @@ pub mod waits;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-pub use access::{load, stages, store, strong};
+pub use access::{load, read_bytes, stages, store, store_bytes, strong};
 pub use alias::report_aliases;
-pub use copies::{Wait, commit, read_for_copy, start_copy, wait};
+pub use copies::{Queue, Side, Wait, commit, start, wait};
 pub use history::{Budget, Watch};
 use host::Unordered;
 pub use record::Semantics;

@@ -22,6 +22,8 @@ pub struct Semantics {
     pub releases: bool,
     is_volatile: bool,
     is_swap: bool,
+    /// See [`Semantics::unrecorded`].
+    pub(super) is_unrecorded: bool,
 }
 
 impl Semantics {
@@ -36,7 +38,14 @@ impl Semantics {
             releases: releases || both,
             is_volatile: mnemonic.has("volatile"),
             is_swap: mnemonic.has("cas"),
+            is_unrecorded: false,
         }
+    }
+
+    /// For a read of shared memory that no one thread makes, and that any of a warpgroup may wait for. It races with
+    /// earlier writes, and a later one can only be a hazard.
+    pub fn unrecorded() -> Semantics {
+        Semantics { is_unrecorded: true, ..Semantics::default() }
     }
 }
 

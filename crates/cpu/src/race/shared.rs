@@ -57,6 +57,11 @@ impl SharedHistory {
         self.epoch += 1;
     }
 
+    /// Whether a variable may have been written since the last barrier.
+    pub fn is_written(&self, index: usize) -> bool {
+        self.variables[index].epoch == self.epoch && self.variables[index].usage != Use::Read
+    }
+
     /// Lists an access if it cannot be part of a race yet, and says whether it has.
     #[inline(always)]
     pub fn defer(&mut self, index: usize, record: Record, lanes: Lanes, places: &Places) -> bool {

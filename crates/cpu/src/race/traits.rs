@@ -67,7 +67,7 @@ impl Traits {
                 traits.note_order(instruction);
                 instruction.for_each_symbol(|symbol| traits.note_view(module, symbol));
                 let address = match instruction.opcode() {
-                    Opcode::St | Opcode::Red | Opcode::Cp => 0,
+                    Opcode::St | Opcode::Red | Opcode::Cp | Opcode::Wmma => 0,
                     Opcode::Atom => 1,
                     _ => continue,
                 };

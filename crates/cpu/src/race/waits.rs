@@ -198,6 +198,8 @@ fn can_only_exit(kernel: &Kernel, calls: &[(FunctionId, InstId)]) -> bool {
                 Opcode::Atom
                     | Opcode::Red
                     | Opcode::Cp
+                    | Opcode::Stmatrix
+                    | Opcode::Wmma
                     | Opcode::Call
                     | Opcode::Bar
                     | Opcode::Barrier

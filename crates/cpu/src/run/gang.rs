@@ -55,6 +55,8 @@ pub struct Gang {
     /// The lanes that are inside an undefined choice, in any frame.
     pub choosing: Mask,
     pub exchanges: Exchanges,
+    /// How often lanes have stepped aside at a matrix instruction since the last one ran.
+    pub deferrals: u32,
 }
 
 impl Frame {

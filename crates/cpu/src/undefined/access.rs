@@ -162,7 +162,7 @@ pub fn store(cx: &mut Cx, site: &Site, located: &Located, op: &Op, element: Type
 }
 
 #[inline(always)]
-fn define(cx: &mut Cx, site: &Site, located: &Located, mask: Mask) {
+pub(super) fn define(cx: &mut Cx, site: &Site, located: &Located, mask: Mask) {
     let (worker, size) = (&mut *cx.worker, site.size as usize);
     let mut write = |shadow: &Shadow, bytes: Range<usize>| {
         worker.touched.add(shadow);
@@ -229,25 +229,4 @@ pub(super) fn check_shuffled(cx: &mut Cx, site: &Site, op: &Op, tainted: Mask) -
         all |= guilty;
     }
     all
-}
-
-/// The shadows of the bytes that the one active lane is about to copy, in pieces of 8. Empty if all are defined.
-pub fn pick_up(cx: &mut Cx, site: &Site, located: &Located, pointer: [Value; 2], at: InstId) -> Vec<Mark> {
-    if located.is_defined() || undefined_lanes(cx, site, located) == 0 {
-        return Vec::new();
-    }
-    let (mut picker, size, lane) = (Picker::new(site, located, pointer, at), site.size as usize, cx.first_lane());
-    (0..size).step_by(8).map(|offset| picker.read(cx, lane, offset, (size - offset).min(8))).collect()
-}
-
-/// Gives the target of the one active lane's copy the shadows from [`pick_up`]. The rest of it is defined.
-pub fn put_down(cx: &mut Cx, site: &Site, located: &Located, marks: &[Mark]) {
-    let (shadow, first) = located.shadow(&cx.worker.locator, cx.first_lane());
-    let size = site.size as usize;
-    shadow.define(first..first + size);
-    (0..size)
-        .step_by(8)
-        .zip(marks)
-        .for_each(|(offset, &mark)| shadow.write(first + offset, (size - offset).min(8), mark));
-    cx.worker.touched.add(shadow);
 }

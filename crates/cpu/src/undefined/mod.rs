@@ -10,17 +10,19 @@ mod blame;
 mod choice;
 mod origins;
 mod propagate;
+mod runs;
 mod taints;
 mod transfer;
 pub mod warp;
 
-pub use access::{check_access, load, pick_up, put_down, store};
+pub use access::{check_access, load, store};
 pub use atomic::{Atomic, Exchanges};
 pub use blame::report_address;
 pub use choice::{Choices, Open};
 use definedness::{Rule, Shadow};
 pub use origins::{OriginCache, OriginId, Origins};
 pub use propagate::mark;
+pub use runs::Marks;
 pub use taints::Taints;
 pub use transfer::{Side, copy_between, undefined_runs};
 

@@ -94,24 +94,9 @@ fn copy(body: &Body, instruction: &Instruction) -> Option<Vec<Access>> {
     })
 }
 
-/// How many lines a `wmma` matrix has in memory, and how many elements each.
-pub fn matrix_lines(mnemonic: &Mnemonic) -> Option<(u32, u32)> {
-    let shape = |word: &str| {
-        let sizes: Result<Vec<u8>, _> = word.strip_prefix('m')?.split(['n', 'k']).map(str::parse).collect();
-        <[u8; 3]>::try_from(sizes.ok()?).ok()
-    };
-    let [m, n, k] = mnemonic.modifiers.iter().find_map(|word| shape(word))?.map(u32::from);
-    let (rows, columns) = match mnemonic.which(&["a", "b", "c", "d"])? {
-        "a" => (m, k),
-        "b" => (k, n),
-        _ => (m, n),
-    };
-    Some(if mnemonic.has("col") { (columns, rows) } else { (rows, columns) })
-}
-
 /// From the first element of a `wmma` matrix to its last.
 fn matrix_size(mnemonic: &Mnemonic, element: u32, stride: Option<&Operand>) -> Option<Size> {
-    let (lines, length) = matrix_lines(mnemonic)?;
+    let (lines, length) = ptx::matrix::lines(mnemonic)?;
     let (scale, extra) = (lines.checked_sub(1)? * element, length * element);
     let fixed = |stride: u32| Some(Size::Fixed(scale.checked_mul(stride)?.checked_add(extra)?));
     match stride {

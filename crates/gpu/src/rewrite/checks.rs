@@ -189,7 +189,7 @@ impl Writer<'_> {
     }
 
     /// One unsigned comparison, within the extent's own space.
-    fn leaves_extent(&mut self, base: &str, ty: Type, offset: i64, span: u32, extent: &Extent) -> String {
+    pub fn leaves_extent(&mut self, base: &str, ty: Type, offset: i64, span: u32, extent: &Extent) -> String {
         let bits = ty.bits();
         let variable = self.address(extent.symbol, ty);
         let distance = compute!(self.code, ty, "sub.s{bits}", "{base}, {variable}");
@@ -305,7 +305,7 @@ impl Writer<'_> {
     }
 
     /// Gives a predicate that holds if the handler refuses the access.
-    fn ask(&mut self, at: InstId, check: &Check) -> String {
+    pub fn ask(&mut self, at: InstId, check: &Check) -> String {
         let mut question = self.question(at, check, None);
         if let Some(is_undefined) = self.is_undefined(&check.base) {
             // The access is then reported for that, and not also for where it happens to land.

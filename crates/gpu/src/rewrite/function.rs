@@ -119,6 +119,7 @@ impl<'a> Writer<'a> {
             let is_collective = !joins(&first);
             let belongs = |at: &InstId| match (is_collective, checks[at.index()].is_empty()) {
                 (false, _) => joins(at),
+                (true, _) if body.instruction(*at).opcode() == Opcode::Wgmma => false,
                 (true, true) => !access::transfers_control(body.instruction(*at)) && !self.is_part_of_call(*at),
                 (true, false) => !access::is_solitary(body.instruction(*at)),
             };
@@ -144,6 +145,10 @@ impl<'a> Writer<'a> {
                 return loads.len();
             }
             Opcode::Bra | Opcode::Brx | Opcode::Exit => self.original(first),
+            Opcode::Wgmma => {
+                self.check_descriptors(first);
+                self.followed(first, Path::Tested, |writer| writer.original(first));
+            }
             _ => self.followed(first, Path::Tested, |writer| writer.original(first)),
         }
         self.steps(first);

@@ -10,6 +10,7 @@ mod arithmetic;
 mod calls;
 mod checks;
 mod code;
+mod descriptors;
 mod features;
 mod function;
 mod race;

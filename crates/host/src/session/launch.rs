@@ -141,7 +141,7 @@ impl Session {
         let reads = fault.access.is_some_and(|access| access.kind != AccessKind::Write);
         let own = Some(&fault.stack).filter(|_| reads);
         let other = match &fault.cause {
-            Cause::DataRace { other, .. } | Cause::AsyncHazard { copy: other } => Some(other),
+            Cause::DataRace { other, .. } | Cause::AsyncHazard { copy: other, .. } => Some(other),
             Cause::StreamRace { access, .. } => access.as_ref(),
             cause => {
                 self.may_have_lost_stores = true;

@@ -25,7 +25,8 @@ pub(crate) fn fault(fault: &Fault, known: Known) -> Finding {
     let mut finding = match &fault.cause {
         Cause::Uninitialized { usage, origin } => undefined::used(&scene, usage, origin.as_ref()),
         Cause::DataRace { other, missing } => race::data_race(&scene, other, *missing),
-        Cause::AsyncHazard { copy } => race::async_hazard(&scene, copy),
+        Cause::AsyncHazard { copy, is_product: false } => race::async_hazard(&scene, copy),
+        Cause::AsyncHazard { copy, is_product: true } => race::product_hazard(&scene, copy),
         Cause::BarrierDivergence { groups } => waiting::divergence(&scene, groups),
         Cause::Deadlock { groups } => waiting::deadlock(&scene, groups),
         Cause::WarpMask(mistake) => waiting::warp_mask(&scene, mistake),

@@ -72,6 +72,13 @@ pub(super) fn async_hazard(scene: &Scene, copy: &OtherAccess) -> Finding {
     Finding { help: Some(help.to_owned()), ..two_accesses(scene, Kind::AsyncHazard, message, copy, started) }
 }
 
+pub(super) fn product_hazard(scene: &Scene, product: &OtherAccess) -> Finding {
+    let message = format!("{} in {} that a `wgmma` may still be reading", scene.access(), scene.object());
+    let started = format!("the warpgroup of {} started the product", scene.shape.some_thread(product.thread));
+    let help = "the warpgroup must commit the product and pass `wgmma.wait_group` before its operands are overwritten";
+    Finding { help: Some(help.to_owned()), ..two_accesses(scene, Kind::AsyncHazard, message, product, started) }
+}
+
 /// `deed` says what the other thread does.
 fn two_accesses(scene: &Scene, kind: Kind, message: String, other: &OtherAccess, deed: String) -> Finding {
     let mut finding = Finding { label: scene.deed(), ..scene.error(kind, message) };

@@ -86,6 +86,7 @@ impl Flow {
             Mov | Cvta if is_scalar && mnemonic.ty() != Some(Type::Pred) => Flow::Copy,
             // A lane's results of a matrix operation do not depend on that lane's sources in any simple way.
             Ld | Ldmatrix | Wmma | Wgmma | Mbarrier | Bar | Barrier | Elect | Call | Alloca | Multimem => Flow::Opaque,
+            Mma | Movmatrix => Flow::Opaque,
             Other if !mnemonic.text.starts_with('v') => Flow::Opaque,
             _ => Flow::Compute(Rule::of(instruction)),
         }

@@ -235,7 +235,7 @@ impl Shadower<'_, '_> {
         let instruction = self.body.instruction(at);
         let accesses = access::accesses(self.body, instruction).unwrap_or_default();
         let (mut to, mut from) = (self.generic(at, 0), ZERO.to_owned());
-        let size = match (accesses.as_slice(), access::matrix_lines(&instruction.mnemonic)) {
+        let size = match (accesses.as_slice(), ptx::matrix::lines(&instruction.mnemonic)) {
             ([written, read], _) if access::is_solitary(instruction) => {
                 return self.copy(at, path, written.size, read.size);
             }
