@@ -163,8 +163,8 @@ mod tests {
             let ties = [expected.midpoint(next), f32::from_bits(u32::from(bits) << 16 | 0x8000)];
             let near = ties.into_iter().flat_map(|tie| [tie.next_down(), tie, tie.next_up()]);
             for value in near.chain([expected]).filter(|value| !value.is_nan()) {
-                assert_eq!(to_half(value), f16::from_f32(value).to_bits().into(), "{value}");
-                assert_eq!(to_brain(value), bf16::from_f32(value).to_bits().into(), "{value}");
+                assert_eq!(to_half(value) as u16, f16::from_f32(value).to_bits(), "{value}");
+                assert_eq!(to_brain(value) as u16, bf16::from_f32(value).to_bits(), "{value}");
             }
         }
     }
