@@ -68,7 +68,7 @@ fn gather(cx: &mut Cx, team: Team, at: InstId) -> bool {
     if (late_lanes != 0 || awaits_warps) && cx.gang.deferrals < PATIENCE {
         cx.gang.deferrals += 1;
         cx.gang.yielded |= if team == Team::Warpgroup { cx.mask } else { cx.mask & split };
-        (cx.stalled, cx.block.polled) = (true, true);
+        cx.stalled = true;
         return false;
     }
     cx.gang.deferrals = 0;
