@@ -18,6 +18,7 @@ mod program;
 mod race;
 mod run;
 mod shared_layout;
+mod stand_in;
 mod transfer;
 mod undefined;
 

@@ -19,14 +19,14 @@ pub struct Transferred {
 }
 
 /// The objects that outlive launches.
-struct Objects<'a> {
-    map: &'a Map,
-    heap: &'a Heap,
+pub(crate) struct Objects<'a> {
+    pub map: &'a Map,
+    pub heap: &'a Heap,
 }
 
 impl Objects<'_> {
     /// `None` if the bytes always count as defined.
-    fn side(&self, bytes: Range<u64>) -> Option<Side<'_>> {
+    pub fn side(&self, bytes: Range<u64>) -> Option<Side<'_>> {
         let (window, shadow) = self.map.watched(bytes.start).or_else(|| self.heap.watched(bytes.start))?;
         (bytes.end <= window.start + window.size).then_some(Side { window, shadow, bytes })
     }

@@ -110,7 +110,7 @@ pub struct Binary {
 }
 
 impl Binary {
-    fn holds(&self, address: usize) -> bool {
+    pub fn holds(&self, address: usize) -> bool {
         self.code.iter().any(|segment| segment.contains(&address))
     }
 }

@@ -20,7 +20,7 @@ pub use atomic::{Atomic, Exchanges};
 pub use blame::report_address;
 pub use choice::{Choices, Open};
 use definedness::{Rule, Shadow};
-pub use origins::{OriginCache, OriginId, Origins};
+pub use origins::{OriginCache, OriginId, Origins, Source};
 pub use propagate::mark;
 pub use runs::Marks;
 pub use taints::Taints;

@@ -39,6 +39,7 @@ signatures! {
     cuCtxSynchronize();
     cuStreamCreate(stream: Out<Handle>, flags: u32);
     cuStreamIsCapturing(stream: Handle, status: Out<u32>);
+    cuThreadExchangeStreamCaptureMode(mode: Out<u32>);
     cuEventCreate(event: Out<Handle>, flags: u32);
     cuMemAlloc_v2(address: Out<u64>, size: u64);
     cuMemAllocManaged(address: Out<u64>, size: u64, flags: u32);

@@ -54,7 +54,7 @@ const DEFAULT_ARCH: u32 = 90;
 
 static ARCH: OnceLock<u32> = OnceLock::new();
 
-static DEVICE: LazyLock<cpu::Device> =
+pub static DEVICE: LazyLock<cpu::Device> =
     LazyLock::new(|| cpu::Device::new(cpu::Options { checks: checks(), arch: arch(), seed: process::settings().seed }));
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::stream::waited;
-use super::{BACKEND, drain, exit, module};
+use super::{BACKEND, drain, exit, module, pool};
 use crate::abi::{Call, Entry, Out, entries, fetch};
 use crate::caller::{self, Program};
 use crate::error::Result;
@@ -92,6 +92,7 @@ fn close(context: Handle, closing: Closing) {
     };
     caller::quietly(|| _ = BACKEND.within(context, tell_session).or_else(|_| tell_session()));
     module::context_closed(context);
+    pool::context_closed(context);
 }
 
 /// Takes from a context all that the session will want, while it can still be had.

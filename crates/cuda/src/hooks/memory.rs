@@ -3,21 +3,21 @@
 use host::{Allocation, AllocationKind, Deallocator, FreeVerdict, Handle, Progress, Rows};
 
 use super::stream::{is_captured, queue};
-use super::{BACKEND, drain, synchronize};
+use super::{BACKEND, drain, pool, synchronize};
 use crate::abi::{Call, Entry, In, Out, entries};
 use crate::caller::{self, Program};
 use crate::error::{CONTEXT_IS_DESTROYED, DEINITIALIZED, INVALID_VALUE, OUT_OF_MEMORY, Result};
 use crate::process::{self, session};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
-    cuMemAlloc_v2 => |call, address, size| allocate(call, address, size, AllocationKind::Device),
+    cuMemAlloc_v2 => allocate_on_device,
     cuMemAllocManaged => |call, address, size| allocate(call, address, size, AllocationKind::Managed),
     cuMemAllocHost_v2 | cuMemHostAlloc => |call, address, size| allocate(call, address, size, AllocationKind::Pinned),
     cuMemAllocPitch_v2 => allocate_pitched,
     cuMemAllocAsync => allocate_in_stream,
     cuMemAllocFromPoolAsync =>
         |call, address, size, _pool: Handle, stream| allocate_in_stream(call, address, size, stream),
-    cuMemFree_v2 => |call, address| free(call, address, Deallocator::Device),
+    cuMemFree_v2 => |call, address| pool::free(address).unwrap_or_else(|| free(call, address, Deallocator::Device)),
     cuMemFreeHost => |call, address| free(call, address, Deallocator::Host),
     cuMemFreeAsync => free_in_stream,
     cuMemGetInfo_v2 => memory_info,
@@ -30,6 +30,13 @@ pub const ENTRIES: &[Entry] = entries![Driver:
 const RANGE_SIZE: u32 = 12;
 /// Rows are at least this far apart.
 const PITCH_ALIGNMENT: u64 = 512;
+
+fn allocate_on_device(call: Call, address: Out<u64>, size: u64) -> Result {
+    if size != 0 && pool::is_claimed() {
+        return address.set(pool::allocate(size)?);
+    }
+    allocate(call, address, size, AllocationKind::Device)
+}
 
 /// For the calls whose second parameter is the size.
 fn allocate(call: Call, address: Out<u64>, size: u64, kind: AllocationKind) -> Result {
@@ -67,7 +74,7 @@ fn allocate_in_stream(call: Call, address: Out<u64>, size: u64, stream: Handle) 
 }
 
 /// Makes an allocation that is `extra` larger, or as asked if memory is short. Returns how much larger it is.
-fn with_room(extra: u64, attempt: impl Fn(u64) -> Result) -> Result<u64> {
+pub(super) fn with_room(extra: u64, attempt: impl Fn(u64) -> Result) -> Result<u64> {
     match attempt(extra) {
         Err(OUT_OF_MEMORY) => {
             evict(true);
@@ -127,7 +134,7 @@ fn check_free(call: Call, address: u64, deallocator: Deallocator) -> Result<Opti
     }
 }
 
-/// Gives the driver what no longer fits in the quarantine, or `all` of it.
+/// Gives the driver, or the pool, what no longer fits in the quarantine. With `all`, the driver gets what both hold.
 pub(super) fn evict(all: bool) {
     let is_due = {
         let session = session();
@@ -139,11 +146,12 @@ pub(super) fn evict(all: bool) {
     caller::quietly(|| {
         // Memory that was freed in stream order may still be in use.
         _ = drain();
-        let evicted = session().evict(all);
+        let mut evicted = session().evict(all);
+        evicted.extend(if all { pool::take_all_spare() } else { Vec::new() });
         for group in evicted.chunk_by(|a, b| a.context == b.context) {
             _ = BACKEND.within(group[0].context, || {
                 _ = BACKEND.cuCtxSynchronize();
-                group.iter().for_each(release);
+                group.iter().filter(|allocation| !pool::keeps(allocation, !all)).for_each(release);
                 Ok(())
             });
         }
@@ -160,7 +168,7 @@ fn release(allocation: &Allocation) {
 
 /// A program that asks how much is free may go on to take it by ways that do not pass through [`with_room`].
 fn memory_info(call: Call) -> Result {
-    if process::is_checking() && session().quarantined_bytes() > 0 {
+    if process::is_checking() && (pool::has_spare() || session().quarantined_bytes() > 0) {
         evict(true);
     }
     call.forward()

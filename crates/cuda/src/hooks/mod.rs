@@ -11,8 +11,10 @@ mod lookup;
 mod mapping;
 mod memory;
 mod module;
+mod pool;
 #[cfg(target_arch = "x86_64")]
 mod refusal;
+mod stand_in;
 mod stream;
 mod transfer;
 mod unmodelled;
