@@ -214,9 +214,9 @@ impl Engine for GpuEngine {
         }
     }
 
-    fn unseen_write(&mut self, write: &UnseenWrite) {
+    fn unseen_write(&mut self, write: &UnseenWrite, spared: &FxHashSet<u64>) {
         // As for a transfer.
-        _ = self.memory.unseen_write(&self.driver, write);
+        _ = self.memory.unseen_write(&self.driver, write, spared);
     }
 
     fn undefined_copies(&mut self, _progress: Progress) -> Vec<UndefinedCopy> {

@@ -108,13 +108,13 @@ impl Memory {
         }
     }
 
-    pub fn unseen_write(&mut self, driver: &Driver, write: &UnseenWrite) -> Result<()> {
+    pub fn unseen_write(&mut self, driver: &Driver, write: &UnseenWrite, spared: &FxHashSet<u64>) -> Result<()> {
         let (Some(shadows), Some(context)) = (&mut self.shadows, self.contexts.get(&write.context)) else {
             return Ok(());
         };
         let (device, Some(upkeep)) = (driver.enter(write.context)?, &context.upkeep) else { return Ok(()) };
         let shared = write.range.as_ref().filter(|_| write.lasting).and_then(|range| shadows.holding(range.start));
-        let Some(allocation) = shared else { return shadows.unseen_write(&device, upkeep, write) };
+        let Some(allocation) = shared else { return shadows.unseen_write(&device, upkeep, write, spared) };
         // Launches that are queued still read the shadow, while transfers no longer keep it up.
         allocation.define(&device, context.stream)?;
         let start = allocation.range.start;

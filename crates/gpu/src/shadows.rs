@@ -18,14 +18,19 @@ use crate::layout::code::UNWRITTEN;
 use crate::layout::{GRANULE_BITS, GRANULE_SHADOW};
 use crate::upkeep::Upkeep;
 
+/// Up to this many allocations are defined one by one, and more by a pass over the whole directory.
+const FEW: usize = 64;
+
 #[derive(Default)]
 pub struct Shadows {
     /// By start.
     allocations: BTreeMap<u64, Shadowed>,
     /// Their starts. Work that has been queued counts as done.
     clean: FxHashSet<u64>,
-    /// Whether all memory is defined, the device heap and variables too.
-    is_all_clean: bool,
+    /// The starts of those that are not clean, unless anything may be undefined.
+    spoiled: FxHashSet<u64>,
+    /// Whether that is so, of the device heap and variables too.
+    is_all_spoiled: bool,
 }
 
 #[derive(Clone)]
@@ -81,12 +86,14 @@ impl Shadows {
     }
 
     pub fn insert(&mut self, allocation: Shadowed) {
-        self.spoil(allocation.range.start);
-        self.allocations.insert(allocation.range.start, allocation);
+        let start = allocation.range.start;
+        self.allocations.insert(start, allocation);
+        self.spoil(start);
     }
 
     pub fn remove(&mut self, start: u64) -> Option<Shadowed> {
         self.clean.remove(&start);
+        self.spoiled.remove(&start);
         self.allocations.remove(&start)
     }
 
@@ -96,21 +103,20 @@ impl Shadows {
 
     /// The object that holds `address` may get undefined bytes.
     pub fn spoil(&mut self, address: u64) {
-        self.is_all_clean = false;
-        if let Some(start) = self.holding(address).map(|own| own.range.start) {
-            self.clean.remove(&start);
-        }
+        let Some(start) = self.holding(address).map(|own| own.range.start) else { return self.is_all_spoiled = true };
+        self.clean.remove(&start);
+        self.spoiled.insert(start);
     }
 
     pub fn spoil_all(&mut self) {
-        self.is_all_clean = false;
+        self.is_all_spoiled = true;
         self.clean.clear();
     }
 
     /// Where an object's shadow is, unless it is known to say nothing. Nothing is known of work that is `captured`.
     pub fn mapping(&self, directory: &Directory, range: &Range<u64>, captured: bool) -> Mapping {
-        let is_clean =
-            self.is_all_clean || self.holding(range.start).is_some_and(|own| self.clean.contains(&own.range.start));
+        let is_all_clean = !self.is_all_spoiled && self.spoiled.is_empty();
+        let is_clean = is_all_clean || self.holding(range.start).is_some_and(|own| self.clean.contains(&own.range.start));
         if is_clean && !captured { Mapping::Nowhere } else { directory.mapping(range) }
     }
 
@@ -137,23 +143,30 @@ impl Shadows {
         }
         match self.holding(to.start) {
             _ if from.is_some() => self.spoil(to.start),
-            Some(own) if !captured && to.is_dense() && to.hull() == own.range => _ = self.clean.insert(to.start),
+            Some(own) if !captured && to.is_dense() && to.hull() == own.range => {
+ self.spoiled.remove(&to.start);
+ self.clean.insert(to.start);
+}
             _ => {}
         }
         Ok(())
     }
 
-    pub fn unseen_write(&mut self, device: &Device, upkeep: &Upkeep, write: &UnseenWrite) -> Result<()> {
+    pub fn unseen_write(&mut self, device: &Device, upkeep: &Upkeep, write: &UnseenWrite, spared: &FxHashSet<u64>) -> Result<()> {
         let stream = Stream::from(write.stream);
         match &write.range {
             Some(range) if range.is_empty() => Ok(()),
             Some(range) => upkeep.copy(device, stream, None, Rows::linear(range.clone())),
             None if write.captured => upkeep.define_all(device, stream),
-            None if self.is_all_clean => Ok(()),
             None => {
-                self.clean.extend(self.allocations.keys());
-                self.is_all_clean = true;
-                upkeep.define_all(device, stream)
+                let reached: Vec<u64> = self.spoiled.extract_if(|start| !spared.contains(start)).collect();
+                if std::mem::take(&mut self.is_all_spoiled) || reached.len() > FEW {
+                    self.spoiled.clear();
+                    self.clean.extend(self.allocations.keys());
+                    return upkeep.define_all(device, stream);
+                }
+                self.clean.extend(&reached);
+                reached.iter().try_for_each(|start| self.allocations[start].define(device, stream))
             }
         }
     }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use crate::{AccessKind, Fault, LaunchId, Rows, UndefinedCopy, WorkId};
 
 /// A driver's handle: a context, module, function or stream. Only the driver looks inside.
@@ -223,8 +225,9 @@ pub trait Engine: Send {
     /// Comes before the driver's call, so whatever waits for the transfer also waits for what the engine queues here.
     fn transfer(&mut self, _transfer: &Transfer) {}
 
-    /// Also follows each `Prepared::Unchecked`, before the driver's call.
-    fn unseen_write(&mut self, _write: &UnseenWrite) {}
+    /// Also follows each `Prepared::Unchecked`, before the driver's call. A write without a range is sure to miss the
+    /// allocations that start at `spared`.
+    fn unseen_write(&mut self, _write: &UnseenWrite, _spared: &FxHashSet<u64>) {}
 
     /// No later work will list these launches as unordered.
     fn retire(&mut self, _launches: &[LaunchId]) {}

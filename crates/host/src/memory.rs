@@ -91,6 +91,8 @@ pub(crate) struct Record {
     pub freed: Option<Stack>,
     /// The program tried to free it and failed. That has been reported, so it is no leak as well.
     pub misfreed: bool,
+    /// It is an array of a client's memory pool.
+    pub is_pooled: bool,
     /// Of a pitched allocation, the bytes that the program asked for.
     pub rows: Option<Rows>,
 }
@@ -109,7 +111,7 @@ impl Memory {
         let stale: Vec<u64> =
             self.overlapping(allocation.start..allocation.padded_end()).map(|old| old.allocation.start).collect();
         let displaced = stale.into_iter().filter_map(|start| self.remove(start)).collect();
-        let record = Record { allocation, state: State::Live, allocated, freed: None, misfreed: false, rows: None };
+        let record = Record { allocation, state: State::Live, allocated, freed: None, misfreed: false, is_pooled: false, rows: None };
         self.records.insert(record.allocation.start, record);
         displaced
     }

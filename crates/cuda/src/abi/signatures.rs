@@ -61,6 +61,7 @@ signatures! {
     cuKernelGetFunction(function: Out<Handle>, kernel: Handle);
     cuKernelGetName(name: Out<Text>, kernel: Handle);
     cuFuncGetName(name: Out<Text>, function: Handle);
+    cuFuncGetParamInfo(function: Handle, index: usize, offset: Out<usize>, size: Out<usize>);
     cuFuncGetModule(module: Out<Handle>, function: Handle);
     cuFuncGetAttribute(value: Out<i32>, attribute: u32, function: Handle);
     cuLaunchKernelEx(config: In<LaunchConfig>, function: Handle, parameters: In<In<u8>>, extra: In<usize>);

@@ -79,7 +79,7 @@ impl Engine for CpuEngine {
         }
     }
 
-    fn unseen_write(&mut self, write: &UnseenWrite) {
+    fn unseen_write(&mut self, write: &UnseenWrite, _spared: &rustc_hash::FxHashSet<u64>) {
         if checks().any() {
             DEVICE.unseen_write(write);
         }

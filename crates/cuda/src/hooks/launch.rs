@@ -1,11 +1,13 @@
 //! Launches: the engine says what to run in the kernel's place, and the backend runs it.
 
-use host::{DriverError, Launch, Prepared, Progress, Queue, Unordered};
+use std::ops::Range;
+
+use host::{DriverError, Handle, Launch, Prepared, Progress, Queue, Unordered};
 
 use super::module::{self, Kernel};
 use super::stream::queue;
 use super::{BACKEND, lacks_context};
-use crate::abi::{Call, Entry, LaunchRequest, entries, fetch};
+use crate::abi::{Call, Entry, LaunchRequest, Out, entries, fetch};
 use crate::caller::{self, Program};
 use crate::error::{INVALID_VALUE, Result};
 use crate::launch_rules::{self, KernelLimits, attribute};
@@ -28,7 +30,11 @@ fn launch(call: Call, request: LaunchRequest) -> Result {
     };
     let launched = prepared.and_then(|prepared| {
         if let Prepared::Unchecked(_) = prepared {
-            caller::quietly(|| session().launching_unchecked(queue));
+            let wanted = kernel.as_ref().filter(|_| session().may_spare_arrays());
+            caller::quietly(|| {
+                let arguments = wanted.and_then(|kernel| request.arguments(&parameters_of(kernel.function)?).ok());
+                session().launching_unchecked(queue, arguments.as_deref());
+            });
         }
         match &prepared {
             Prepared::Replaced { function, arguments, dynamic_shared } => {
@@ -74,6 +80,18 @@ fn prepare(kernel: &Kernel, request: &LaunchRequest, queue: Queue) -> Result<Pre
         unordered: Unordered::default(),
     };
     Ok(caller::quietly(|| session().prepare(launch, queue, &kernel.name, &Program)))
+}
+
+/// The places of a kernel's parameters, if the driver is new enough to tell. It refuses the index after the last.
+fn parameters_of(function: Handle) -> Option<Vec<Range<usize>>> {
+    let mut places = Vec::new();
+    loop {
+        let mut size = 0;
+        match fetch(|offset| BACKEND.cuFuncGetParamInfo(function, places.len(), offset, Out::to(&mut size))) {
+            Ok(offset) => places.push(offset..offset + size),
+            Err(error) => return (error == INVALID_VALUE && !places.is_empty()).then_some(places),
+        }
+    }
 }
 
 /// Adds the kernel's name to a failed launch, and the rule that it broke.

@@ -149,6 +149,7 @@ pub(super) fn allocate(size: u64) -> Result<u64> {
         spare.map_or_else(|| from_driver(size, capacity - size), |own| Ok((own, capacity - size)))?;
     let mut session = session();
     session.allocated(Allocation { start, size, padding, kind: AllocationKind::Device, context }, None, &Program);
+    session.pooled(start);
     let (mut pool, counted) = (POOL.lock(), size.next_multiple_of(COUNTED_UNIT));
     pool.blocks.insert(start, Block { context, device, counted: Some(counted), is_in_graph: session.is_capturing() });
     pool.count(device, counted, Statistic::grow);

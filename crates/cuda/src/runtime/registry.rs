@@ -55,6 +55,12 @@ static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
 static PENDING: AtomicBool = AtomicBool::new(false);
 
 impl Registry {
+    /// The fatbins that the program is likely to use. Python's packages bring hundreds, for devices of every kind.
+    fn programs_own(&self) -> impl Iterator<Item = Binary> {
+        let is_python = crate::python::is_present();
+        self.binaries.keys().copied().filter(move |_| !is_python)
+    }
+
     fn library(&mut self, binary: Binary) -> Result<Handle> {
         match self.binaries.get_mut(&binary).ok_or(INVALID_SYMBOL)? {
             Some(library) => Ok(*library),
@@ -87,7 +93,7 @@ pub(super) fn load_pending() -> Result {
         return Ok(());
     }
     let mut registry = REGISTRY.lock();
-    for binary in registry.binaries.keys().copied().collect::<Vec<_>>() {
+    for binary in registry.programs_own().collect::<Vec<_>>() {
         let library = registry.library(binary)?;
         fetch(|module| DRIVER.cuLibraryGetModule(module, library))?;
     }
@@ -104,8 +110,8 @@ pub(super) fn context_reset() {
 /// The lowest compute capability on which every registered fatbin has something to run.
 pub(super) fn oldest_usable_arch() -> u32 {
     // SAFETY: a registered wrapper stays where it is until it is unregistered, which the lock holds off.
-    let oldest = |&binary: &Binary| unsafe { Source::from_pointer(binary, Lifetime::UntilUnloaded) }.oldest_arch();
-    REGISTRY.lock().binaries.keys().filter_map(oldest).max().unwrap_or_default()
+    let oldest = |binary| unsafe { Source::from_pointer(binary, Lifetime::UntilUnloaded) }.oldest_arch();
+    REGISTRY.lock().programs_own().filter_map(oldest).max().unwrap_or_default()
 }
 
 /// The driver's kernel for a host stub. The runtime also takes a kernel that it has handed out.

@@ -136,6 +136,7 @@ impl Session {
         record.freed = Some(caller.stack());
         self.quarantined_bytes += record.allocation.padded_end() - start;
         self.quarantine.push_back(start);
+        self.unknown_to_device.remove(&start);
         self.tell_engine(|engine| engine.region_freed(start, progress));
     }
 
@@ -188,6 +189,7 @@ impl Session {
     /// Takes a record whose memory is gone out of the quarantine and the engine.
     pub(super) fn withdraw(&mut self, record: &Record) {
         let start = record.allocation.start;
+        self.unknown_to_device.remove(&start);
         if record.state == State::Quarantined {
             self.quarantine.retain(|&other| other != start);
             self.quarantined_bytes -= record.allocation.padded_end() - start;

@@ -45,6 +45,7 @@ impl Session {
         if checks.race && self.reaches_the_host(launch.arguments) {
             self.order.meddle(queue);
         }
+        self.make_known(launch.arguments);
         let exiting = || Prepared::Unchecked("it was launched while the process was exiting".to_owned());
         let prepared = self.engine.as_mut().map_or_else(exiting, |engine| engine.prepare(&launch));
         self.retire_launches();
@@ -53,14 +54,17 @@ impl Session {
 
     /// Whether an argument points into pinned or registered memory.
     fn reaches_the_host(&self, arguments: &[u8]) -> bool {
-        let words = arguments.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
-        words.filter_map(|word| self.live(word)).any(Allocation::is_on_host)
+        super::reach::addresses(arguments).filter_map(|word| self.live(word)).any(Allocation::is_on_host)
     }
 
-    /// The queue is about to be given a kernel that runs as it is.
-    pub fn launching_unchecked(&mut self, queue: Queue) {
+    /// The queue is about to be given a kernel that runs as it is, with these arguments if they are known.
+    pub fn launching_unchecked(&mut self, queue: Queue, arguments: Option<&[u8]>) {
         self.reorder(|order| order.meddle(queue));
-        self.unseen_write(queue, None);
+        match arguments.filter(|_| !queue.captured) {
+            Some(arguments) => self.make_known(arguments),
+            None => self.unknown_to_device.clear(),
+        }
+        self.tell_of_write(queue, None, false);
     }
 
     /// The driver has accepted a checked launch.

@@ -3,6 +3,7 @@
 mod allocate;
 mod launch;
 mod leak;
+mod reach;
 mod span;
 mod stream;
 #[cfg(test)]
@@ -80,6 +81,8 @@ pub struct Session {
     /// The starts of quarantined allocations, oldest first, and their bytes.
     quarantine: VecDeque<u64>,
     quarantined_bytes: u64,
+    /// The starts of the arrays that no kernel can know of.
+    unknown_to_device: FxHashSet<u64>,
     history: History,
     order: Order,
     /// The stacks of the reads that have been reported as coming too early.
@@ -110,6 +113,7 @@ impl Session {
             memory: Memory::default(),
             quarantine: VecDeque::new(),
             quarantined_bytes: 0,
+            unknown_to_device: FxHashSet::default(),
             history: History::default(),
             order: Order::default(),
             racing_reads: FxHashSet::default(),

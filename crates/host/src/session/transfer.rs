@@ -53,6 +53,9 @@ impl Session {
             (Some(from), None) => Action::Read(from.rows),
             (None, to) => Action::Fill(to?.rows),
         };
+        if source.is_some_and(|source| source != Residence::Device) {
+            self.unknown_to_device.clear();
+        }
         if target == Some(Residence::Pinned) {
             self.order.spoil_snapshots(to.as_ref().map(|to| &to.rows));
         }

@@ -9,6 +9,9 @@ use crate::{Action, Origin, PADDING_LIMIT, Queue, UndefinedCopy, UndefinedRun, U
 impl Session {
     /// The queue's next work writes `range`, or anything, in a way that no engine follows.
     pub fn unseen_write(&mut self, queue: Queue, range: Option<Range<u64>>) {
+        if range.is_none() {
+            self.unknown_to_device.clear();
+        }
         self.tell_of_write(queue, range, false);
     }
 
@@ -19,14 +22,14 @@ impl Session {
         }
     }
 
-    fn tell_of_write(
+    pub(super) fn tell_of_write(
         &mut self,
         Queue { context, stream, captured, .. }: Queue,
         range: Option<Range<u64>>,
         lasting: bool,
     ) {
-        if self.options.checks.uninit {
-            self.tell_engine(|engine| engine.unseen_write(&UnseenWrite { context, stream, captured, range, lasting }));
+        if let Some(engine) = self.engine.as_mut().filter(|_| self.options.checks.uninit) {
+            engine.unseen_write(&UnseenWrite { context, stream, captured, range, lasting }, &self.unknown_to_device);
         }
     }
 

@@ -19,6 +19,8 @@ struct Log {
     regions: Vec<Region>,
     transfers: Vec<Transfer>,
     writes: Vec<UnseenWrite>,
+    /// By the last of them.
+    spared: Vec<u64>,
     copies: Vec<UndefinedCopy>,
 }
 
@@ -51,7 +53,8 @@ impl Engine for Scripted {
     fn transfer(&mut self, transfer: &Transfer) {
         self.0.lock().unwrap().transfers.push(transfer.clone());
     }
-    fn unseen_write(&mut self, write: &UnseenWrite) {
+    fn unseen_write(&mut self, write: &UnseenWrite, spared: &rustc_hash::FxHashSet<u64>) {
+        self.0.lock().unwrap().spared = spared.iter().copied().collect();
         self.0.lock().unwrap().writes.push(write.clone());
     }
     fn undefined_copies(&mut self, _: Progress) -> Vec<UndefinedCopy> {

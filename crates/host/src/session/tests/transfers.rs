@@ -109,8 +109,24 @@ fn what_no_engine_follows_counts_as_written() {
     let mut bench = Bench::with_streams();
     bench.session.replaying(ASIDE, false);
     bench.session.replaying(ASIDE, true);
-    bench.session.launching_unchecked(LEGACY);
+    bench.session.launching_unchecked(LEGACY, None);
     bench.session.exported(LEGACY, BUFFER + 8);
     let writes: Vec<_> = bench.log.lock().unwrap().writes.iter().map(|own| (own.range.clone(), own.lasting)).collect();
     assert_eq!(writes, [(None, false), (None, false), (Some(BUFFER..BUFFER + 4000), true)]);
+}
+
+#[test]
+fn an_unchecked_kernel_spares_the_arrays_that_the_device_was_never_told_of() {
+    let (mut bench, [given, other]) = (Bench::new(), [BUFFER + (1 << 24), BUFFER + (2 << 24)]);
+    for start in [given, other] {
+        bench.allocate(start, 100, 2);
+        bench.session.pooled(start);
+    }
+    let mut spared_by = |argument: u64| {
+        bench.session.launching_unchecked(LEGACY, Some(&argument.to_le_bytes()));
+        bench.log.lock().unwrap().spared.clone()
+    };
+    assert_eq!(spared_by(given - 4), [other]);
+    assert_eq!(spared_by(7), [other]);
+    assert_eq!(spared_by(BUFFER), [0; 0]);
 }
