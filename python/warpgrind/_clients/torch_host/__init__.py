@@ -1,0 +1,92 @@
+"""Runs PyTorch's own operations on CUDA tensors without a GPU.
+
+PyTorch ships its kernels as machine code, which the virtual device cannot run. So each operator's CUDA kernel is
+replaced, in PyTorch's dispatcher, by one that calls the CPU kernel on the same bytes. The dispatcher is below autograd,
+autocast and `torch.compile`, and serves every thread and C++ extensions too, so none of them notices.
+"""
+
+import warnings
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame
+
+from .operation import Operation
+
+# Their CUDA kernels launch nothing.
+_KEPT = {
+    "aten::empty.memory_format",
+    "aten::empty_strided",
+    "aten::record_stream",
+    "aten::is_set_to",
+    "aten::_efficientzerotensor",
+    "aten::_fused_sdp_choice",
+    "aten::_local_scalar_dense",
+}
+# They have one kernel for all devices, which goes on to choose one of the GPU's.
+_ADDED = ["aten::convolution", "aten::convolution_backward"]
+_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+# The kernels stay registered for as long as their library lives.
+_libraries: list[torch.library.Library] = []
+
+
+def install() -> None:
+    names = [*torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"), *_ADDED]
+    operators = [_operator(name) for name in names if name.startswith("aten::") and name not in _KEPT]
+    kernels: dict[Any, Any] = {op: _Kernel(op) for op in operators if not _is_view(op)}
+    kernels[torch.ops.aten.copy_.default] = _Copy(torch.ops.aten.copy_.default)
+
+    # `torch.compile` watches every Python frame that starts below a compiled function.
+    skip = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP)
+    for kind in (_Kernel, _Copy):
+        eval_frame.set_code_exec_strategy(kind.__call__.__code__, skip)
+
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    _libraries.append(library)
+    with warnings.catch_warnings():
+        # PyTorch warns of the first kernel that is replaced.
+        warnings.simplefilter("ignore")
+        for op, kernel in kernels.items():
+            library.impl(op, kernel, "CUDA")  # type: ignore[no-untyped-call]
+
+    # Without these, PyTorch chooses operators that have a CPU kernel.
+    torch._C._set_cudnn_enabled(False)
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+def _operator(name: str) -> Any:
+    packet, _, overload = name.removeprefix("aten::").partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def _is_view(op: Any) -> bool:
+    return bool(op.is_view) or torch.Tag.inplace_view in op.tags
+
+
+class _Kernel:
+    def __init__(self, op: Any) -> None:
+        self.op = op
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return Operation(self.op, args, kwargs).run()
+
+
+class _Copy(_Kernel):
+    """Leaves to PyTorch the copies that it makes with `cudaMemcpyAsync`."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        target, source = args[:2]
+        with torch._C.DisableTorchFunction():
+            on_device = isinstance(source, torch.Tensor) and source.is_cuda and target.is_cuda
+            if on_device and not _are_alike(target, source):
+                return Operation(self.op, args, kwargs).run()
+            return self.op.redispatch(_CPU, *args, **kwargs)
+
+
+def _are_alike(a: torch.Tensor, b: torch.Tensor) -> bool:
+    same = (a.dtype, a.shape, a.is_conj(), a.is_neg()) == (b.dtype, b.shape, b.is_conj(), b.is_neg())
+    return same and a.is_contiguous() and b.is_contiguous()
