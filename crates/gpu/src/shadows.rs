@@ -116,7 +116,8 @@ impl Shadows {
     /// Where an object's shadow is, unless it is known to say nothing. Nothing is known of work that is `captured`.
     pub fn mapping(&self, directory: &Directory, range: &Range<u64>, captured: bool) -> Mapping {
         let is_all_clean = !self.is_all_spoiled && self.spoiled.is_empty();
-        let is_clean = is_all_clean || self.holding(range.start).is_some_and(|own| self.clean.contains(&own.range.start));
+        let is_clean =
+            is_all_clean || self.holding(range.start).is_some_and(|own| self.clean.contains(&own.range.start));
         if is_clean && !captured { Mapping::Nowhere } else { directory.mapping(range) }
     }
 
@@ -144,15 +145,21 @@ impl Shadows {
         match self.holding(to.start) {
             _ if from.is_some() => self.spoil(to.start),
             Some(own) if !captured && to.is_dense() && to.hull() == own.range => {
- self.spoiled.remove(&to.start);
- self.clean.insert(to.start);
-}
+                self.spoiled.remove(&to.start);
+                self.clean.insert(to.start);
+            }
             _ => {}
         }
         Ok(())
     }
 
-    pub fn unseen_write(&mut self, device: &Device, upkeep: &Upkeep, write: &UnseenWrite, spared: &FxHashSet<u64>) -> Result<()> {
+    pub fn unseen_write(
+        &mut self,
+        device: &Device,
+        upkeep: &Upkeep,
+        write: &UnseenWrite,
+        spared: &FxHashSet<u64>,
+    ) -> Result<()> {
         let stream = Stream::from(write.stream);
         match &write.range {
             Some(range) if range.is_empty() => Ok(()),

@@ -111,7 +111,15 @@ impl Memory {
         let stale: Vec<u64> =
             self.overlapping(allocation.start..allocation.padded_end()).map(|old| old.allocation.start).collect();
         let displaced = stale.into_iter().filter_map(|start| self.remove(start)).collect();
-        let record = Record { allocation, state: State::Live, allocated, freed: None, misfreed: false, is_pooled: false, rows: None };
+        let record = Record {
+            allocation,
+            state: State::Live,
+            allocated,
+            freed: None,
+            misfreed: false,
+            is_pooled: false,
+            rows: None,
+        };
         self.records.insert(record.allocation.start, record);
         displaced
     }

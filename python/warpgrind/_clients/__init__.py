@@ -9,6 +9,8 @@ _MODULES = {
     "cuda.bindings": "bindings",
     "cupy": "cupy",
     "numba.cuda": "numba",
+    "torch": "torch",
+    "triton": "triton",
 }
 """By the package whose import they wait for."""
 

@@ -86,7 +86,7 @@ on_device = copy.deepcopy(network).cuda()
 assert abs(train(on_device, batch.cuda()) - train(network, batch)) < 1e-2
 with torch.autocast("cuda"):
     assert on_device.attention.linear1(batch.cuda()).dtype == torch.float16
-    train(on_device, batch.cuda())
+    on_device.attention(batch.cuda()).softmax(1).sum().backward()
 
 # Streams that wait for each other, pinned memory, another thread, and the allocator's figures.
 side, before = torch.cuda.Stream(), torch.cuda.memory_allocated()

@@ -15,6 +15,7 @@ use crate::abi::{Call, In, Text, id};
 use crate::caller::{self, Program};
 use crate::driver::DEVICE;
 use crate::process::{self, session};
+use crate::runtime;
 
 /// The operations' names, which reports may need at any later time.
 static NAMES: LazyLock<Mutex<FxHashMap<CString, &'static str>>> = LazyLock::new(Mutex::default);
@@ -72,7 +73,8 @@ extern "C" fn warpgrind_host_reach(name: Text, pointer: u64, size: u64) -> *mut 
 /// The operation `name` has done its work in `stream`. What it has written counts as defined.
 #[unsafe(no_mangle)]
 extern "C" fn warpgrind_host_did(name: Text, stream: Handle, touches: In<Touch>, count: usize) {
-    if !process::is_checking() {
+    // This may be the thread's first use of the device, which gives it a context.
+    if !process::is_checking() || caller::quietly(|| runtime::serve(&|| Ok(()))).is_err() {
         return;
     }
     let (operation, queue) = (Operation::new(name), queue(Call::of(id::cuMemcpyAsync.plain(), []), stream));
