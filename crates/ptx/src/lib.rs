@@ -13,6 +13,7 @@ mod link;
 pub mod matrix;
 mod parse;
 pub mod print;
+pub mod replicas;
 mod source;
 
 pub use dwarf::FrameVariable;

@@ -72,5 +72,7 @@ def _place_sources(extensions: ModuleType) -> None:
         call = signature.bind(*args, **kwargs)
         with _TORCH.guard("an inline extension is shown in the file that PyTorch generates"):
             sources = call.arguments.get("cuda_sources") or []
-            call.arguments["cuda_sources"] = list(map(_strings.with_lines, [sources] if isinstance(sources, str) else sources))
+            call.arguments["cuda_sources"] = list(
+                map(_strings.with_lines, [sources] if isinstance(sources, str) else sources)
+            )
         return original(*call.args, **call.kwargs)

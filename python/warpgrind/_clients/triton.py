@@ -1,5 +1,6 @@
 """Triton. Its cubins hold their PTX; these hooks keep source lines on, its cache apart and its benchmarks short."""
 
+import ctypes
 import hashlib
 import inspect
 import os
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from .. import _hooks, _run
+from .. import _hooks, _native, _run
 
 _TRITON = _hooks.Client("Triton", "3.6")
 
@@ -39,6 +40,20 @@ def _key_by_file(jit: ModuleType) -> None:
         return key
 
     jit.JITCallable.cache_key = property(cache_key)
+
+
+@_TRITON.after("triton.backends.nvidia.compiler", "a small kernel that works in place may be said to race")
+def _narrow_idle_loads(compiler: ModuleType) -> None:
+    """`crates/ptx/src/replicas.rs` says why."""
+    answer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
+    narrow = _native.function("warpgrind_narrow_loads", None, ctypes.c_char_p, answer)
+
+    @_hooks.wrap(compiler.CUDABackend, "make_ptx")
+    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+        versions = [original(*args, **kwargs)]
+        with _TRITON.guard("a small kernel that works in place may be said to race"):
+            narrow(versions[0].encode(), answer(lambda at, size: versions.append(ctypes.string_at(at, size).decode())))
+        return versions[-1]
 
 
 @_TRITON.after("triton.runtime.autotuner", "autotuning may skip configurations that an earlier run has timed")

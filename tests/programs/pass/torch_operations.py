@@ -44,6 +44,7 @@ host_state = torch.manual_seed(3).get_state()
 first, second = torch.rand(5, device="cuda"), torch.rand(5, device="cuda")
 assert torch.equal(host_state, torch.get_rng_state()) and not torch.equal(first, second)
 assert torch.equal(first, torch.rand(5, device="cuda", generator=torch.Generator("cuda").manual_seed(3)))
+assert torch.randperm(5, device="cuda").sort().values.tolist() == [0, 1, 2, 3, 4]
 
 # Unwritten elements that do not reach a result are harmless.
 partly = torch.empty(8, 8, device="cuda")

@@ -26,7 +26,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuPointerGetAttributes => pointer_attributes,
 ];
 
-/// `CU_POINTER_ATTRIBUTE_RANGE_SIZE`.
+/// `CU_POINTER_ATTRIBUTE_DEVICE_POINTER` and `CU_POINTER_ATTRIBUTE_RANGE_SIZE`.
+const DEVICE_POINTER: u32 = 3;
 const RANGE_SIZE: u32 = 12;
 /// Rows are at least this far apart.
 const PITCH_ALIGNMENT: u64 = 512;
@@ -179,6 +180,10 @@ fn address_range(call: Call, _start: Out<u64>, size: Out<u64>, address: u64) -> 
 }
 
 fn pointer_attribute(call: Call, value: Out<u64>, attribute: u32, address: u64) -> Result {
+    // A pool would still hold the memory, so a client that asks goes on to the launch that is to blame.
+    if attribute == DEVICE_POINTER && session().is_in_pool(address) {
+        return value.set(address);
+    }
     call.forward()?;
     if attribute == RANGE_SIZE {
         hide_padding(value, address);

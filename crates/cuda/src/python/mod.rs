@@ -2,6 +2,7 @@
 
 mod frames;
 mod layout;
+mod triton;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

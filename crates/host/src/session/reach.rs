@@ -22,6 +22,11 @@ impl Session {
         }
     }
 
+    /// Whether the address is in or near one of a pool's arrays, live or freed.
+    pub fn is_in_pool(&self, address: u64) -> bool {
+        self.memory.nearest(address).is_some_and(|record| record.is_pooled)
+    }
+
     /// Whether it is worth finding the arguments of an unchecked kernel.
     pub fn may_spare_arrays(&self) -> bool {
         !self.unknown_to_device.is_empty()

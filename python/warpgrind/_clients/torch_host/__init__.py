@@ -22,6 +22,10 @@ _KEPT = {
     "aten::_efficientzerotensor",
     "aten::_fused_sdp_choice",
     "aten::_local_scalar_dense",
+    "aten::_use_cudnn_ctc_loss",
+    "aten::_use_cudnn_ctc_loss.Tensor",
+    "aten::_use_miopen_ctc_loss",
+    "aten::_use_miopen_ctc_loss.Tensor",
 }
 # They have one kernel for all devices, which goes on to choose one of the GPU's.
 _ADDED = ["aten::convolution", "aten::convolution_backward"]

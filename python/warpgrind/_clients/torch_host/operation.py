@@ -39,12 +39,14 @@ class Operation:
         regions = {id(tensor): Region(tensor, schema.label) for _, tensor in given if tensor.is_cuda}
         self.operands = [(name, regions[id(own)]) for name, own in given if own.is_cuda and name not in schema.outs]
         self.regions = regions
-        self.seed = generators.draw(self.arguments.pop("generator", None)) if schema.is_random else None
+        self.seed = generators.draw(self.arguments.get("generator")) if schema.is_random else None
 
     def run(self) -> Any:
         schema = self.schema
         if self.on_host and (schema.is_pointwise or schema.is_product):
-            raise RuntimeError("Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!")
+            raise RuntimeError(
+                "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
+            )
         read = [region for name, region in self.operands if name not in schema.overwritten]
         changed = [region for name, region in self.operands if name in schema.changed]
         doubt = undefined.Doubt(read)
@@ -81,9 +83,10 @@ class Operation:
             return stand_in(self.regions[id(tensor)]) if tensor.is_cuda else tensor
 
         outs = self.schema.outs
-        arguments = {name: replace(own, for_out if name in outs else for_operand) for name, own in self.arguments.items()}
-        if "device" in arguments:
-            arguments["device"] = CPU
+        arguments = {
+            name: replace(own, for_out if name in outs else for_operand) for name, own in self.arguments.items()
+        }
+        arguments |= {name: value for name, value in (("device", CPU), ("generator", None)) if name in arguments}
         with generators.seeded(self.seed):
             return substitutes.call(self.op, arguments), scratch
 

@@ -46,7 +46,11 @@ def _widened(kernel: Callable[..., Any], arguments: dict[str, Any], kind: torch.
     def narrowed(own: Any) -> Any:
         for name, tensor in wide.items():
             if own is tensor:
-                return narrow[name].resize_(own.shape).copy_(own) if narrow[name].shape != own.shape else narrow[name].copy_(own)
+                return (
+                    narrow[name].resize_(own.shape).copy_(own)
+                    if narrow[name].shape != own.shape
+                    else narrow[name].copy_(own)
+                )
         return own.to(kind) if isinstance(own, torch.Tensor) and own.dtype == torch.float32 else own
 
     return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)

@@ -78,7 +78,9 @@ class Doubt:
         def stand_in(region: Region) -> torch.Tensor:
             if region not in copies:
                 twin, found = region.twin, self.found.get(region)
-                copies[region] = twin.clone() if found is None else torch.where(found[0] != 0, _value(number, twin), twin)
+                copies[region] = (
+                    twin.clone() if found is None else torch.where(found[0] != 0, _value(number, twin), twin)
+                )
             return copies[region]
 
         return stand_in
