@@ -1,9 +1,11 @@
 # Mistakes that PyTorch's memory pool hides, in a Triton kernel, in an extension and between PyTorch's own operations.
 import ctypes
 import os
+import sys
 
 os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
 os.environ["TORCH_CUDA_ARCH_LIST"] = "9.0"
+os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)  # For `ninja`.
 
 import torch
 import triton

@@ -46,13 +46,13 @@ def install() -> None:
     for kind in (_Kernel, _Copy):
         eval_frame.set_code_exec_strategy(kind.__call__.__code__, skip)
 
-    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    library = torch.library.Library("aten", "IMPL")
     _libraries.append(library)
     with warnings.catch_warnings():
         # PyTorch warns of the first kernel that is replaced.
         warnings.simplefilter("ignore")
         for op, kernel in kernels.items():
-            library.impl(op, kernel, "CUDA")  # type: ignore[no-untyped-call]
+            library.impl(op, kernel, "CUDA")
 
     # Without these, PyTorch chooses operators that have a CPU kernel.
     torch._C._set_cudnn_enabled(False)
