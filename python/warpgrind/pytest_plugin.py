@@ -27,7 +27,8 @@ class FindingWarning(UserWarning):
 
 
 class _Finding(NamedTuple):
-    kind: str
+    kind: str | None
+    """None for something that warpgrind could not do."""
     severity: str
     text: str
 
@@ -42,7 +43,7 @@ class _Watch:
         self._id = os.getpid() << 32 | next(_numbers)
         self._sent = self._settle()
         self.expected = expected
-        self.seen: set[str] = set()
+        self.seen: set[str | None] = set()
         self.problem = ""
         try:
             _native.send("test-began", test=self._id, expected=expected)

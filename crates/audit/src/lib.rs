@@ -154,7 +154,7 @@ fn give_up(path: &Path, error: &std::io::Error) -> ! {
     let message = format!("cannot redirect the CUDA runtime that is linked into {}: {error}", path.display());
     let cure = "link with `-cudart shared`, or use `--engine gpu`".to_owned();
     match Settings::from_environment().ok().and_then(|settings| Sender::open(&settings.run?).ok()) {
-        Some(sender) => sender.send(&Event::Fatal { message, cure }),
+        Some(sender) => sender.send(&Event::Fatal { message, cure, test: None }),
         None => eprintln!("warpgrind: {message}; {cure}"),
     }
     // SAFETY: ending the process has no precondition.

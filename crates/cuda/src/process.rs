@@ -4,11 +4,11 @@ use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use host::{Engine, Session};
+use host::{DriverError, Engine, Session};
 use parking_lot::{Mutex, MutexGuard};
 use report::wire::{self, Checks, Driver, Event, Sender, Settings};
 
-use crate::{abi, caller, driver, python};
+use crate::{abi, caller, driver, error, python};
 
 /// warpgrind could not do its job.
 const FAILURE_STATUS: i32 = 125;
@@ -106,14 +106,22 @@ fn new_session() -> Session {
     Session::new(engine, sender, options)
 }
 
-/// Ends the process for a call that no layer can serve.
-pub fn missing_entry(name: &str) -> ! {
+/// For a call that no layer can serve.
+pub fn missing_entry(name: &str) -> DriverError {
     match real_driver() {
-        None => fatal(format!("the program calls `{name}`, which is not implemented"), USE_A_GPU),
-        Some(_) => {
-            fatal(format!("the program calls `{name}`, which NVIDIA's libraries here lack"), "update the driver")
-        }
+        None => gap(format!("the program calls `{name}`, which is not implemented"), USE_A_GPU),
+        Some(_) => gap(format!("the program calls `{name}`, which NVIDIA's libraries here lack"), "update the driver"),
     }
+}
+
+/// Is [`fatal`], except in a test that a runner has announced. There the call fails with the result, so that the other
+/// tests still run. The run ends with the same status either way.
+pub fn gap(message: impl Into<String>, cure: impl Into<String>) -> DriverError {
+    match sender().filter(|sender| sender.test().is_some()) {
+        Some(sender) => sender.send(&Event::Fatal { message: message.into(), cure: cure.into(), test: sender.test() }),
+        None => fatal(message, cure),
+    }
+    caller::reported(error::NOT_SUPPORTED)
 }
 
 /// Ends the process because warpgrind cannot do its job. `cure` says what to change.
@@ -122,7 +130,7 @@ pub fn fatal(message: impl Into<String>, cure: impl Into<String>) -> ! {
     if !is_reporting() {
         die_unheard(&message, &cure);
     }
-    send(&Event::Fatal { message, cure });
+    send(&Event::Fatal { message, cure, test: None });
     exit()
 }
 

@@ -116,7 +116,11 @@ impl<'a> Collector<'a> {
             Event::Unchecked { kernel, launches, reason } => {
                 self.add_unchecked(Unchecked { kernel: names::demangle(&kernel), launches, reason });
             }
-            Event::Fatal { message, cure } => self.fail(Failure { message, cure }),
+            Event::Fatal { message, cure, test } => {
+                let failure = Failure { message, cure };
+                self.tests.stopped_by(test, &failure);
+                self.fail(failure);
+            }
             Event::Note { message } => {
                 if self.notes.insert(message.clone()) {
                     self.console.note(&message);

@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::mem::take;
 use std::path::Path;
 
 use report::present::{Groups, Renderer};
 use report::wire::TestId;
 use report::{Finding, Kind, Severity};
 use serde::Serialize;
+
+use crate::failure::Failure;
 
 #[derive(Default)]
 pub struct Tests {
@@ -16,22 +19,25 @@ pub struct Tests {
     pub expected: Groups,
 }
 
+#[derive(Default)]
 struct Test {
     expects: Vec<Kind>,
     /// Since the runner last asked.
     findings: Groups,
+    failures: Vec<Failure>,
 }
 
 #[derive(Serialize)]
 struct Answer {
-    kind: Kind,
+    /// `None` for what warpgrind could not do.
+    kind: Option<Kind>,
     severity: Severity,
     text: String,
 }
 
 impl Tests {
     pub fn began(&mut self, test: TestId, expects: Vec<Kind>) {
-        self.running.insert(test, Test { expects, findings: Groups::default() });
+        self.running.insert(test, Test { expects, ..Test::default() });
     }
 
     pub fn ended(&mut self, test: TestId) {
@@ -49,15 +55,30 @@ impl Tests {
         None
     }
 
+    pub fn stopped_by(&mut self, test: Option<TestId>, failure: &Failure) {
+        if let Some(test) = test.and_then(|test| self.running.get_mut(&test))
+            && !test.failures.contains(failure)
+        {
+            test.failures.push(failure.clone());
+        }
+    }
+
     /// The runner waits for the file, so it appears whole.
     pub fn answer(&mut self, test: TestId, path: &Path) -> io::Result<()> {
-        let findings = self.running.get_mut(&test).map(|test| std::mem::take(&mut test.findings)).unwrap_or_default();
+        let test = self.running.get_mut(&test);
+        let (findings, failures) =
+            test.map(|test| (take(&mut test.findings), take(&mut test.failures))).unwrap_or_default();
         let renderer = Renderer::new(false, std::env::current_dir().unwrap_or_default());
-        let answers = findings.iter().map(|group| Answer {
-            kind: group.finding.kind,
+        let findings = findings.iter().map(|group| Answer {
+            kind: Some(group.finding.kind),
             severity: group.finding.severity,
             text: renderer.finding(group),
         });
+        let answers = findings.chain(failures.iter().map(|Failure { message, cure }| Answer {
+            kind: None,
+            severity: Severity::Error,
+            text: renderer.failure(message, cure),
+        }));
         let partial = path.with_extension("partial");
         std::fs::write(&partial, serde_json::to_vec(&answers.collect::<Vec<_>>())?)?;
         std::fs::rename(partial, path)

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import _hooks, _run, _strings
 from .cupy_pool import exact_pool
+from .cupy_random import generate_on_host
 
 _CUPY = _hooks.Client("CuPy", "14")
 
@@ -38,3 +39,9 @@ def _place_sources(_: ModuleType) -> None:
             if given["backend"] == "nvcc" and not {"-G", "--device-debug"} & set(given["options"]):
                 given["options"] = (*given["options"], "-lineinfo")
         return original(*call.args, **call.kwargs)
+
+
+@_CUPY.after("cupy_backends.cuda.libs.curand", "`cupy.random` cannot be used without a GPU")
+def _replace_curand(curand: ModuleType) -> None:
+    if _run.VIRTUAL:
+        generate_on_host(curand, importlib.import_module("cupy_backends.cuda.api.runtime"))

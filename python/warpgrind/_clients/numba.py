@@ -1,12 +1,15 @@
-"""numba-cuda. Its PTX comes from the tap on nvJitLink; these hooks add source lines and keep its cache apart."""
+"""numba-cuda. Its PTX comes from the tap on nvJitLink; these hooks add source lines, keep its cache apart and free
+its arrays on time.
+"""
 
+import ctypes
 import importlib
 import inspect
 import os
 from types import ModuleType
 from typing import Any
 
-from .. import _hooks, _run, _strings
+from .. import _hooks, _native, _run, _strings
 
 _NUMBA = _hooks.Client("numba-cuda", "0.30")
 _FLAG_THAT_WARNS = 'i32 2, !"Debug Info Version"'
@@ -65,6 +68,38 @@ def _name_linked_files(_: ModuleType) -> None:
     def _add(original: Any, linker: Any, path: Any) -> Any:
         _strings.expect_file(path)
         return original(linker, path)
+
+
+@_NUMBA.after("numba.cuda", "a pointer that outlives its array may be missed")
+def _free_at_once(_: ModuleType) -> None:
+    """numba frees in batches, since each free waits for the device. That of a pool's block does not."""
+    if _dispatcher() is None or not _run.CHECKS:
+        return
+    module = importlib.import_module("numba.cuda.cudadrv.driver")
+    driver, pending, pointer = module.driver, module._PendingDeallocs, module.binding.CUdeviceptr
+    allocate = _native.function("warpgrind_pool_allocate", ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int)
+    blocks: set[int] = set()
+
+    def cuMemAlloc(size: int) -> Any:
+        address = allocate(size, 0) if size > 0 else 0
+        if not address:
+            return driver.__getattr__("cuMemAlloc")(size)
+        blocks.add(address)
+        return pointer(address)
+
+    def already_freed(_: object) -> None:
+        """Keeps the batches as long as they are without warpgrind."""
+
+    @_hooks.wrap(pending, "add_item")
+    def _add(original: Any, batch: Any, release: Any, handle: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(handle, pointer) and int(handle) in blocks:
+            blocks.remove(int(handle))
+            if not batch.is_disabled:
+                release(handle)
+                release = already_freed
+        return original(batch, release, handle, *args, **kwargs)
+
+    driver.cuMemAlloc = cuMemAlloc
 
 
 def _dispatcher() -> ModuleType | None:

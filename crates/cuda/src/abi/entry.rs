@@ -130,7 +130,7 @@ impl Call {
     }
 
     fn pass(&self, layer: Layer, variant: Variant) -> Result {
-        let address = layer.find(variant).unwrap_or_else(|| process::missing_entry(caller::name_or(variant.id)));
+        let address = layer.find(variant).ok_or_else(|| process::missing_entry(caller::name_or(variant.id)))?;
         // SAFETY: the address is that of an entry with this call's parameters; see `Raw`.
         let function = unsafe { std::mem::transmute::<usize, Raw>(address.get()) };
         let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = self.words;

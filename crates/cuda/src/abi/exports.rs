@@ -6,13 +6,22 @@ use std::arch::naked_asm;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{Variant, route};
+use crate::error::NOT_SUPPORTED;
+use crate::{caller, process};
 
 static SLOTS: [AtomicUsize; Variant::SLOTS] = [const { AtomicUsize::new(0) }; Variant::SLOTS];
 
 extern "C" fn fill(slot: usize) -> usize {
-    let address = route::destination(Variant::from_slot(slot)).get();
-    SLOTS[slot].store(address, Ordering::Release);
-    address
+    extern "C" fn refuse() -> u32 {
+        NOT_SUPPORTED.0
+    }
+    let variant = Variant::from_slot(slot);
+    let Some(address) = route::destination(variant) else {
+        caller::quietly(|| process::missing_entry(variant.id.name()));
+        return refuse as extern "C" fn() -> u32 as usize;
+    };
+    SLOTS[slot].store(address.get(), Ordering::Release);
+    address.get()
 }
 
 macro_rules! export {

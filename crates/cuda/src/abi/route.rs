@@ -65,14 +65,13 @@ impl Variant {
     }
 }
 
-/// Where the program's call of an exported symbol goes. Ends the process if there is nowhere.
-pub(super) fn destination(variant: Variant) -> Address {
-    let found = match (variant.id.is_runtime(), process::real_driver()) {
+/// Where the program's call of an exported symbol goes.
+pub(super) fn destination(variant: Variant) -> Option<Address> {
+    match (variant.id.is_runtime(), process::real_driver()) {
         (false, _) => Layer::Checked.find(variant),
         (true, None) => RUNTIME.get(variant),
         (true, Some(_)) => symbol(libc::RTLD_NEXT, variant.symbol()),
-    };
-    found.unwrap_or_else(|| process::missing_entry(variant.id.name()))
+    }
 }
 
 /// The backend's function of this exported name, or null.

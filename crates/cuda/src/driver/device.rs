@@ -59,13 +59,13 @@ fn private_interface() -> Result {
     if crate::compilers::is_compiler(binary) {
         return Err(error::NOT_FOUND);
     }
-    process::fatal(
+    Err(process::gap(
         format!(
             "{binary} needs NVIDIA's own driver: it holds a statically linked CUDA runtime whose symbols have been \
              stripped, or is one of NVIDIA's closed libraries"
         ),
         "if you build it, do not strip it, or link it with `-cudart shared`; otherwise use `--engine gpu` with a GPU",
-    )
+    ))
 }
 
 fn describe(error: DriverError, out: Out<Text>, pick: fn(&error::Names) -> Option<&'static CStr>) -> Result {

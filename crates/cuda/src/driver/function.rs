@@ -68,9 +68,15 @@ pub(super) struct Function {
 }
 
 impl Function {
-    fn new(handle: Handle, module: Handle, program: Arc<cpu::Program>, ptx: &ptx::Module, id: ptx::FunctionId) -> Self {
+    fn new(
+        handle: Handle,
+        module: Handle,
+        program: Arc<cpu::Program>,
+        ptx: &ptx::Module,
+        id: ptx::FunctionId,
+    ) -> Result<Self> {
         let kernel = ptx.function(id);
-        let resources = program.resources(id).unwrap_or_else(|error| cannot_run(&kernel.name, &error));
+        let resources = program.resources(id).map_err(|error| cannot_run(&kernel.name, &error))?;
         let block = |directive| {
             kernel
                 .directive(directive)
@@ -96,7 +102,17 @@ impl Function {
         let reached = ptx.reachable([ptx::Symbol::Function(id)]).map(|reached| reached.functions).unwrap_or_default();
         let uses_heap = reached.into_iter().any(|callee| ptx.function(callee).name == "malloc");
         let (name, parameters) = (CString::new(&*kernel.name).unwrap_or_default(), kernel.parameter_layout());
-        Self { handle, module, name, program, id, parameters, uses_heap, required_block: block("reqntid"), attributes }
+        Ok(Self {
+            handle,
+            module,
+            name,
+            program,
+            id,
+            parameters,
+            uses_heap,
+            required_block: block("reqntid"),
+            attributes,
+        })
     }
 
     fn attribute(&self, which: u32) -> Result<i32> {
@@ -151,14 +167,15 @@ impl Entered {
         let state = &mut *self.state;
         let fresh = state.new_handle();
         let module = state.modules.get_mut(&parent).ok_or(INVALID_HANDLE)?;
-        let (program, ptx) = (module.program_for(name).clone(), ptx_for(&module.source, name));
+        let (program, ptx) = (module.program_for(name)?.clone(), ptx_for(&module.source, name)?);
         let id = ptx.kernel(name).ok_or_else(|| no_such_kernel(name))?;
         let handle = *module.functions.entry(id).or_insert(fresh);
-        Ok(state
-            .functions
-            .entry(handle)
-            .or_insert_with(|| Arc::new(Function::new(handle, parent, program, &ptx, id)))
-            .clone())
+        if let Some(known) = state.functions.get(&handle) {
+            return Ok(known.clone());
+        }
+        let function = Arc::new(Function::new(handle, parent, program, &ptx, id)?);
+        state.functions.insert(handle, function.clone());
+        Ok(function)
     }
 }
 
@@ -176,7 +193,7 @@ fn find_function(out: Out<Handle>, module: Handle, name: Text) -> Result {
 
 fn find_kernel(out: Out<Handle>, library: Handle, name: Text) -> Result {
     let (mut state, name) = (state(), name.string()?);
-    ptx_for(state.libraries.get(&library).ok_or(INVALID_HANDLE)?, &name)
+    ptx_for(state.libraries.get(&library).ok_or(INVALID_HANDLE)?, &name)?
         .kernel(&name)
         .ok_or_else(|| no_such_kernel(&name))?;
     let known = state.kernels.iter().find(|(_, kernel)| kernel.library == library && kernel.name == name);
@@ -187,7 +204,7 @@ fn find_kernel(out: Out<Handle>, library: Handle, name: Text) -> Result {
 
 /// The names of a module's or library's kernels.
 fn names(parent: Handle) -> Result<Vec<CString>> {
-    let ptx = ptx_for(&*module::source(parent).ok_or(INVALID_HANDLE)?, "the module's kernels");
+    let ptx = ptx_for(&*module::source(parent).ok_or(INVALID_HANDLE)?, "the module's kernels")?;
     Ok(ptx.kernels().filter_map(|id| CString::new(&*ptx.function(id).name).ok()).collect())
 }
 

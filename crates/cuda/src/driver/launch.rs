@@ -30,7 +30,10 @@ fn launch(request: LaunchRequest) -> Result {
     entered.context().heap_in_use |= function.uses_heap;
     drop(entered);
     if request.config.has_clusters() {
-        process::fatal("the program launches clusters of blocks, which are not implemented", process::USE_A_GPU);
+        return Err(process::gap(
+            "the program launches clusters of blocks, which are not implemented",
+            process::USE_A_GPU,
+        ));
     }
     let arguments = request.arguments(&function.parameters)?;
 
@@ -50,7 +53,7 @@ fn launch(request: LaunchRequest) -> Result {
         if checks().any() {
             process::session().collect(host::Progress::Idle, &Program);
         }
-        cannot_run(&function.name.to_string_lossy(), &error);
+        return Err(cannot_run(&function.name.to_string_lossy(), &error));
     }
     if outcome.failure.is_some() {
         state().contexts.entry(context).and_modify(|context| context.failure = outcome.failure);

@@ -37,7 +37,7 @@ fn add(link: Handle, input: &[u8]) -> Result {
     let added = state().links.get_mut(&link).ok_or(INVALID_HANDLE)?.inputs.add(input, arch());
     added.map_err(|problem| {
         let cure = "pass the linker only PTX, or cubins and fatbins that hold it; or with a GPU, use `--engine gpu`";
-        process::fatal(format!("cannot link an input: {}", problem.cause()), cure)
+        process::gap(format!("cannot link an input: {}", problem.cause()), cure)
     })
 }
 

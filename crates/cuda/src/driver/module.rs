@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use host::Handle;
+use host::{DriverError, Handle};
 use report::names;
 use rustc_hash::FxHashMap;
 
@@ -51,28 +51,27 @@ pub fn source(handle: Handle) -> Option<Arc<Source>> {
     state.libraries.get(&handle).or_else(|| state.modules.get(&handle).map(|module| &module.source)).cloned()
 }
 
-/// The image's PTX. Without any, the process ends, since the program needs `symbol` from it.
-pub(super) fn ptx_for(source: &Source, symbol: &str) -> Arc<ptx::Module> {
-    source.module(arch()).unwrap_or_else(|problem| cannot_use(symbol, &problem))
+/// The image's PTX, from which the program needs `symbol`.
+pub(super) fn ptx_for(source: &Source, symbol: &str) -> Result<Arc<ptx::Module>> {
+    source.module(arch()).map_err(|problem| cannot_use(symbol, &problem))
 }
 
-/// Ends the process, since the program needs `symbol` from an image that has this problem.
-pub fn cannot_use(symbol: &str, problem: &Problem) -> ! {
-    process::fatal(format!("cannot use `{}`: {}", names::shorten(symbol), problem.cause()), problem.cure())
+/// The program needs `symbol` from an image that has this problem.
+pub fn cannot_use(symbol: &str, problem: &Problem) -> DriverError {
+    process::gap(format!("cannot use `{}`: {}", names::shorten(symbol), problem.cause()), problem.cure())
 }
 
-pub(super) fn cannot_run(symbol: &str, error: &cpu::Error) -> ! {
-    process::fatal(format!("cannot run `{}`: {error}", names::shorten(symbol)), error.cure())
+pub(super) fn cannot_run(symbol: &str, error: &cpu::Error) -> DriverError {
+    process::gap(format!("cannot run `{}`: {error}", names::shorten(symbol)), error.cure())
 }
 
 impl Module {
-    /// Ends the process if the module cannot run, since the program needs `symbol` from it.
-    pub fn program_for(&self, symbol: &str) -> &Arc<cpu::Program> {
-        match &self.program {
-            Ok(program) => program,
-            Err(Obstacle::Image(problem)) => cannot_use(symbol, problem),
-            Err(Obstacle::Device(error)) => cannot_run(symbol, error),
-        }
+    /// The program needs `symbol` from it.
+    pub fn program_for(&self, symbol: &str) -> Result<&Arc<cpu::Program>> {
+        self.program.as_ref().map_err(|obstacle| match obstacle {
+            Obstacle::Image(problem) => cannot_use(symbol, problem),
+            Obstacle::Device(error) => cannot_run(symbol, error),
+        })
     }
 }
 
@@ -137,7 +136,7 @@ fn load_module(out: Out<Handle>, source: Source) -> Result {
     let mut entered = enter()?;
     match source.module(arch()) {
         Ok(_) | Err(Problem::NoPtx) => out.set(entered.add_module(Arc::new(source), None)),
-        Err(problem) => process::fatal(format!("cannot load a module: {}", problem.cause()), problem.cure()),
+        Err(problem) => Err(process::gap(format!("cannot load a module: {}", problem.cause()), problem.cure())),
     }
 }
 
@@ -164,7 +163,7 @@ fn unload_library(library: Handle) -> Result {
 fn variable(address: Out<u64>, size: Out<u64>, module: Handle, name: Text) -> Result {
     let (entered, name) = (enter()?, name.string()?);
     let module = entered.state.modules.get(&module).ok_or(INVALID_HANDLE)?;
-    let found = module.program_for(&name).variable(&name).ok_or(NOT_FOUND)?;
+    let found = module.program_for(&name)?.variable(&name).ok_or(NOT_FOUND)?;
     address.offer(found.0);
     size.offer(found.1);
     Ok(())

@@ -13,7 +13,10 @@ fn copy(request: CopyRequest) -> Result {
     let CopyRequest { from, to, extent, .. } = request;
     stream::check(request.stream.unwrap_or_default())?;
     if [from.memory, to.memory].contains(&MemoryType::ARRAY) {
-        process::fatal("the program copies to or from a CUDA array, which is not implemented", process::USE_A_GPU);
+        return Err(process::gap(
+            "the program copies to or from a CUDA array, which is not implemented",
+            process::USE_A_GPU,
+        ));
     }
     if extent.contains(&0) {
         return Ok(());

@@ -70,11 +70,11 @@ extern "C" fn warpgrind_looks_for(kind: Text) -> bool {
         && kind.string().ok().and_then(|name| Kind::from_name(&name)).is_some_and(|kind| kind.is_wanted(checks))
 }
 
-/// Waits for the device and sends what it has found. Returns how many findings the whole run has sent.
+/// Waits for the device and sends what it has found. Returns how many findings and failures the whole run has sent.
 #[unsafe(no_mangle)]
 extern "C" fn warpgrind_settle() -> u64 {
     hooks::settle();
-    process::sender().map_or(0, |sender| sender.findings())
+    process::sender().map_or(0, |sender| sender.problems())
 }
 
 /// Findings from now on are this test's, or with zero no test's.

@@ -128,7 +128,7 @@ pub(super) fn kernel(stub: Handle) -> Result<Handle> {
     let library = registry.library(binary)?;
     let kernel = match fetch(|kernel| DRIVER.cuLibraryGetKernel(kernel, library, Text::of(&name))) {
         // The kernel is in the binary, since it was registered. It comes from an object that was linked without PTX.
-        Err(NOT_FOUND) => crate::driver::cannot_use(&name.to_string_lossy(), &Problem::NoPtx),
+        Err(NOT_FOUND) => return Err(crate::driver::cannot_use(&name.to_string_lossy(), &Problem::NoPtx)),
         found => found?,
     };
     registry.functions.entry(stub.0).and_modify(|(_, known)| *known = Some(kernel));

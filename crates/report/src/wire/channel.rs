@@ -48,13 +48,20 @@ impl Sender {
         self.test.store(test.map_or(0, TestId::get), Relaxed);
     }
 
-    /// How many findings all processes have sent.
-    pub fn findings(&self) -> u64 {
-        self.counters.get().findings.load(Relaxed)
+    pub fn test(&self) -> Option<TestId> {
+        TestId::new(self.test.load(Relaxed))
+    }
+
+    /// How many findings and failures all processes have sent.
+    pub fn problems(&self) -> u64 {
+        self.counters.get().problems.load(Relaxed)
     }
 
     /// An event that cannot be written goes to stderr instead, and is counted as lost, which fails the run.
     pub fn send(&self, event: &Event) {
+        if let Event::Fatal { .. } = event {
+            self.counters.get().problems.fetch_add(1, Relaxed);
+        }
         if let Err(error) = self.append(event) {
             self.counters.get().lost_events.fetch_add(1, Relaxed);
             let _ = writeln!(io::stderr(), "warpgrind: cannot write to {} ({error}): {event:?}", self.events.display());
@@ -63,8 +70,8 @@ impl Sender {
 
     /// Sends a finding and returns the name under which [`Event::Repeat`] can add to its count.
     pub fn finding(&self, finding: Finding) -> FindingId {
-        let id = FindingId(self.counters.get().findings.fetch_add(1, Relaxed));
-        self.send(&Event::Finding { id, finding: Box::new(finding), test: TestId::new(self.test.load(Relaxed)) });
+        let id = FindingId(self.counters.get().problems.fetch_add(1, Relaxed));
+        self.send(&Event::Finding { id, finding: Box::new(finding), test: self.test() });
         id
     }
 
@@ -138,7 +145,7 @@ struct Counters {
     checked_launches: AtomicU64,
     unchecked_launches: AtomicU64,
     copies: AtomicU64,
-    findings: AtomicU64,
+    problems: AtomicU64,
     lost_events: AtomicU64,
 }
 

@@ -31,49 +31,23 @@ pub enum Event {
     /// A process has called CUDA through warpgrind.
     ReachedCuda,
     /// Sent by [`Sender::finding`].
-    Finding {
-        id: FindingId,
-        finding: Box<Finding>,
-        test: Option<TestId>,
-    },
+    Finding { id: FindingId, finding: Box<Finding>, test: Option<TestId> },
     /// An earlier finding happened `count` more times.
-    Repeat {
-        id: FindingId,
-        count: u64,
-    },
+    Repeat { id: FindingId, count: u64 },
     /// `launches` more launches of a kernel, given by its mangled name, ran without checks.
-    Unchecked {
-        kernel: String,
-        launches: u64,
-        reason: String,
-    },
+    Unchecked { kernel: String, launches: u64, reason: String },
     /// warpgrind cannot do its job, so the run ends with status 125. `cure` says what to change.
-    Fatal {
-        message: String,
-        cure: String,
-    },
+    Fatal { message: String, cure: String, test: Option<TestId> },
     /// Something the user should know that is no bug.
-    Note {
-        message: String,
-    },
+    Note { message: String },
     /// warpgrind checks less than it should, and goes on.
-    Warning {
-        message: String,
-        cure: String,
-    },
+    Warning { message: String, cure: String },
     /// The test's findings of the `expected` kinds do not count against the run.
-    TestBegan {
-        test: TestId,
-        expected: Vec<Kind>,
-    },
+    TestBegan { test: TestId, expected: Vec<Kind> },
     /// The runner waits for a file with the test's findings since it last asked.
-    TestAsks {
-        test: TestId,
-        answer: PathBuf,
-    },
-    TestEnded {
-        test: TestId,
-    },
+    TestAsks { test: TestId, answer: PathBuf },
+    /// Later findings that name the test are the run's alone.
+    TestEnded { test: TestId },
 }
 
 impl Event {
