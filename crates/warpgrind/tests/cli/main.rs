@@ -3,6 +3,7 @@
 mod bad_input;
 mod clients;
 mod process;
+mod python;
 mod reports;
 #[path = "../support/mod.rs"]
 pub mod support;
