@@ -16,6 +16,7 @@ pub fn demangle(name: &str) -> String {
     Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(RECURSION_LIMIT))
         .ok()
         .and_then(|symbol| symbol.demangle_with_options(&options).ok())
+        .map(without_numbas_marks)
         .or_else(|| leading_names(mangled))
         .unwrap_or_else(|| name.to_owned())
 }
@@ -32,6 +33,18 @@ pub fn shorten(name: &str) -> String {
 pub fn qualified(name: &str) -> String {
     let name = elide(&drop_namespaces(&demangle(name)), ('<', '>'), 0).replace("<…>", "");
     name.split('(').next().unwrap_or_default().to_owned()
+}
+
+/// numba mangles a serial number and a digest of its options into each name, as ABI tags.
+fn without_numbas_marks(name: String) -> String {
+    let Some((before, mut rest)) = name.split_once("[abi:v") else { return name };
+    while let Some((_, after)) = rest.split_once(']') {
+        match after.strip_prefix("[abi:") {
+            Some(next) => rest = next,
+            None => return format!("{}{after}", before.trim_start_matches("__main__::").replace("_3clocals_3e::", "")),
+        }
+    }
+    name
 }
 
 /// With `-rdc`, nvcc puts a prefix before the mangled names of static functions.
@@ -101,6 +114,11 @@ fn elide(name: &str, (open, close): (char, char), longest: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbas_kernels_have_their_names_in_python() {
+        assert_eq!(demangle("_ZN8__main__5outer12_3clocals_3e5clearB2v1B6cw51cXEx"), "outer::clear(long long)");
+    }
 
     #[test]
     fn plain_and_short_names_stay_whole() {

@@ -12,6 +12,7 @@ const RUNTIME_LIBRARIES: [&str; 2] = ["libcudart", "libcuda.so"];
 const RUNTIME_HEADERS: [&str; 3] = ["/cuda_runtime.h", "/crt/device_functions.h", "/crt/host_runtime.h"];
 const RUNTIME_INTERNALS: [&str; 2] = ["libcudart_static_", "__cuda"];
 const LAUNCH_STUBS: [&str; 2] = ["__device_stub_", "__wrapper__device_stub_"];
+const PYTHON_CLIENTS: [&str; 7] = ["cuda/", "cupy/", "cupyx/", "numba/", "numba_cuda/", "torch/", "triton/"];
 /// The overloads in `cuda_runtime.h` that can cause a finding. Without `-g`, only their names give them away.
 const HEADER_WRAPPERS: [&str; 18] = [
     "cudaEventCreate",
@@ -76,6 +77,7 @@ fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
 }
 
 /// Keeps the native frames of the user's extensions, and drops the test runner or other library that calls the user.
+/// A client is to Python what the runtime is to C++, so the stack begins where it is called.
 fn trim_python(stack: &mut Vec<Frame>) {
     let is_users =
         |frame: &Frame| frame.file.as_ref().is_some_and(|file| Path::new(file).exists() && !is_library(file));
@@ -85,6 +87,13 @@ fn trim_python(stack: &mut Vec<Frame>) {
     if let Some(last) = stack.iter().rposition(|frame| is_users(frame) && is_script(frame)) {
         stack.truncate(last + 1);
     }
+    let is_client = |frame: &Frame| {
+        let package = frame.file.as_ref().and_then(|file| file.rsplit_once("-packages/")).map(|(_, path)| path);
+        package
+            .is_some_and(|path| PYTHON_CLIENTS.iter().any(|name| path.starts_with(name)) && !path.contains("/tests/"))
+    };
+    let inside = stack.iter().position(|frame| !is_client(frame)).unwrap_or(0);
+    stack.drain(..inside);
 }
 
 fn after_launch_stubs(stack: &[Frame], kernel: Option<&str>) -> Option<usize> {
@@ -197,6 +206,20 @@ mod tests {
         };
         assert_eq!(message(&["libcudart_static_4d8b", "cudaFree", "main"]), "`cudaFree` of `x`");
         assert_eq!(message(&["cudaTeardown", "main"]), "`cuMemFree` of `x`");
+    }
+
+    #[test]
+    fn a_python_stack_lies_between_the_client_and_the_test_runner() {
+        let folder = tempfile::tempdir().unwrap();
+        let own = folder.path().join("test_model.py");
+        std::fs::write(&own, "").unwrap();
+        let [client, library, runner] =
+            ["triton", "layers", "pluggy"].map(|name| format!("/site-packages/{name}/a.py"));
+        let files = [&client, &library, own.to_str().unwrap(), &runner];
+        let python = files.map(|file| Frame::python("python", "f", file, 1));
+        let mut stack = [&[Frame::host("libclient.so", 1)], &python[..]].concat();
+        trim(&mut stack, None);
+        assert_eq!(stack, python[1..3]);
     }
 
     #[test]

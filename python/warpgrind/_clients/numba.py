@@ -6,12 +6,15 @@ import ctypes
 import importlib
 import inspect
 import os
+import re
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from .. import _hooks, _native, _run, _strings
 
 _NUMBA = _hooks.Client("numba-cuda", "0.30")
+_SHARED_SYMBOL = re.compile(r"\b_cudapy_smem_\d+\b")
 _FLAG_THAT_WARNS = 'i32 2, !"Debug Info Version"'
 _FLAG_THAT_MUST_AGREE = 'i32 1, !"Debug Info Version"'
 
@@ -25,12 +28,7 @@ def _add_line_information(_: ModuleType) -> None:
     signature.bind_partial(debug=False, lineinfo=False)
 
     # The optimising linker refuses line information from numba beside NVRTC's code, over how a module flag merges.
-    @_hooks.wrap(importlib.import_module("numba.cuda.cudadrv.nvvm"), "compile_ir")
-    def _compile_ir(original: Any, modules: Any, *args: Any, **options: Any) -> Any:
-        if "gen-lto" in options:
-            modules = [modules] if isinstance(modules, str) else modules
-            modules = [text.replace(_FLAG_THAT_WARNS, _FLAG_THAT_MUST_AGREE) for text in modules]
-        return original(modules, *args, **options)
+    _edit_ir(lambda text, options: text.replace(_FLAG_THAT_WARNS, _FLAG_THAT_MUST_AGREE, "gen-lto" in options))
 
     @_hooks.wrap(dispatcher, "compile_cuda")
     def _compile(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -100,6 +98,42 @@ def _free_at_once(_: ModuleType) -> None:
         return original(batch, release, handle, *args, **kwargs)
 
     driver.cuMemAlloc = cuMemAlloc
+
+
+@_NUMBA.after("numba.cuda", "shared arrays are named by numbers")
+def _name_shared_arrays(_: ModuleType) -> None:
+    """Each array's symbol becomes that of a C++ static variable, whose scope is the numbered name that numba gave it."""
+    if _dispatcher() is None:
+        return
+    targets: list[str] = []
+    symbols: dict[str, str] = {}
+
+    @_hooks.wrap(importlib.import_module("numba.cuda.lowering").Lower, "lower_assign")
+    def _assign(original: Any, lower: Any, kind: Any, statement: Any) -> Any:
+        targets.append(statement.target.name.partition(".")[0])
+        try:
+            return original(lower, kind, statement)
+        finally:
+            targets.pop()
+
+    def _watch(implementation: ModuleType) -> None:
+        @_hooks.wrap(implementation, "_get_unique_smem_id")
+        def _number(original: Any, prefix: str) -> Any:
+            symbol = original(prefix)
+            if targets and targets[-1].isidentifier() and targets[-1].isascii():
+                symbols[symbol] = f"_ZZ{len(symbol)}{symbol}vE{len(targets[-1])}{targets[-1]}"
+            return symbol
+
+    _NUMBA.after("numba.cuda.cudaimpl", "shared arrays are named by numbers")(_watch)
+    _edit_ir(lambda text, _: _SHARED_SYMBOL.sub(lambda found: symbols.get(found[0], found[0]), text))
+
+
+def _edit_ir(edit: Callable[[str, dict[str, Any]], str]) -> None:
+    """Changes LLVM IR on its way to the compiler, given the options. `inspect_llvm` still shows numba's own."""
+
+    @_hooks.wrap(importlib.import_module("numba.cuda.cudadrv.nvvm"), "compile_ir")
+    def _compile(original: Any, modules: Any, **options: Any) -> Any:
+        return original([edit(text, options) for text in ([modules] if isinstance(modules, str) else modules)], **options)
 
 
 def _dispatcher() -> ModuleType | None:

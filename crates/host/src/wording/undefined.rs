@@ -101,7 +101,11 @@ fn explain(finding: &mut Finding, origin: Option<&Origin>, current: LaunchId, kn
             finding.related.extend(subject.into_iter().flat_map(|subject| subject.places).filter(is_allocation));
             let earlier = known.history.get(*launch).filter(|_| *launch != current);
             finding.related.extend(earlier.and_then(|work| work.launched(|_| "and made that load".to_owned())));
-            cure(object.as_ref())
+            let is_array = finding
+                .related
+                .iter()
+                .any(|place| is_allocation(place) && place.stack.iter().any(report::Frame::is_python));
+            cure(object.as_ref(), is_array)
         }
     };
     finding.help = Some(help.to_owned());
@@ -111,7 +115,8 @@ fn is_allocation(place: &Related) -> bool {
     place.role == Role::Allocated
 }
 
-fn cure(object: Option<&Object>) -> &'static str {
+/// With `is_array`, Python code made the allocation.
+fn cure(object: Option<&Object>, is_array: bool) -> &'static str {
     match object.map(|object| &object.kind) {
         Some(ObjectKind::DynamicShared | ObjectKind::Variable { space: Space::Shared, .. }) => {
             "shared memory starts undefined in every block; write each element that is read, then `__syncthreads()`"
@@ -119,6 +124,9 @@ fn cure(object: Option<&Object>) -> &'static str {
         Some(ObjectKind::Stack { .. }) => "give the variable an initializer, such as `= {}`",
         Some(ObjectKind::HeapBlock { .. }) => {
             "device `malloc` and `new` do not clear memory; write it before it is read"
+        }
+        _ if is_array => {
+            "an array from `empty` or `device_array` is not cleared; use `zeros`, or write all of it first"
         }
         _ => "new device memory is not cleared; is a `cudaMemset` or a copy missing, or too short?",
     }

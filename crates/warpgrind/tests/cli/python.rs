@@ -105,7 +105,8 @@ fn each_test_ends_as_its_name_says() {
         let is_as_named = |(end, test): &&(&str, &str)| test.contains(&format!("::test_{}", end.to_lowercase()));
         // An error in a teardown comes after its test has passed.
         assert_eq!((ends.len(), ends.iter().filter(is_as_named).count()), (12, 11), "{}", run.stdout);
-        for phrase in ["out[threadIdx.x] = 1;", "found no out-of-bounds", "takes kinds of findings", "not implemented"] {
+        for phrase in ["out[threadIdx.x] = 1;", "found no out-of-bounds", "takes kinds of findings", "not implemented"]
+        {
             assert!(run.stdout.contains(phrase), "{phrase:?} is missing from:\n{}", run.stdout);
         }
     }
