@@ -16,10 +16,11 @@ with _CUPY.guard("kernels from its cache run unchecked"):
     os.environ["CUPY_CACHE_DIR"] = _run.cache("cupy")
 
 
-@_CUPY.after("cupy.cuda.memory", "errors inside its memory pool are missed")
-def _replace_pools(memory: ModuleType) -> None:
+@_CUPY.after("cupy.cuda", "errors inside its memory pool are missed")
+def _replace_pools(cuda: ModuleType) -> None:
+    """CuPy makes its default pool by this name. Its extension modules need the class in `memory` as it is."""
     if _run.CHECKS:
-        vars(memory)["MemoryPool"] = exact_pool(memory, importlib.import_module("cupy_backends.cuda.api.runtime"))
+        vars(cuda)["MemoryPool"] = exact_pool(cuda.memory, cuda.runtime)
 
 
 @_CUPY.after("cupy", "a kernel from its cache may be shown where it stood when it was compiled")

@@ -16,7 +16,7 @@ _UNIT = 512
 
 
 def exact_pool(memory: ModuleType, runtime: ModuleType) -> type:
-    """A replacement for `memory.MemoryPool`, which is in `cupy.cuda.memory`."""
+    """A replacement for `cupy.cuda.MemoryPool`."""
     allocate = _native.function("warpgrind_pool_allocate", ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int)
     free = _native.function("warpgrind_pool_free", None, ctypes.c_uint64)
     pointer, out_of_memory, current_device = memory.MemoryPointer, memory.OutOfMemoryError, runtime.getDevice
