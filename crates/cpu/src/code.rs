@@ -1,6 +1,7 @@
 //! The pre-decoded form of a function.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use definedness::Rule;
 use ptx::{FunctionId, InstId, RegId, VarId};
@@ -105,7 +106,7 @@ pub struct BasicBlock {
     /// The first operation may have to wait for other threads, and then runs again.
     pub waits: bool,
     pub end: End,
-    pub live: SlotSet,
+    pub live: Arc<SlotSet>,
 }
 
 pub enum End {
@@ -205,6 +206,14 @@ impl Home {
 /// A set of the narrow and wide slots of a frame.
 #[derive(Clone, Debug, Default)]
 pub struct SlotSet(Vec<u64>);
+
+impl FromIterator<u32> for SlotSet {
+    fn from_iter<I: IntoIterator<Item = u32>>(slots: I) -> SlotSet {
+        let mut set = SlotSet::default();
+        slots.into_iter().for_each(|slot| set.insert(slot));
+        set
+    }
+}
 
 impl SlotSet {
     #[inline]

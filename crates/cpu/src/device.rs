@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::memory::heap::Heap;
 use crate::memory::map::Map;
 use crate::memory::{Tracking, What, Window};
+use crate::probe::Observer;
 use crate::race::Footprints;
 use crate::run::Runner;
 use crate::undefined::Origins;
@@ -72,6 +73,7 @@ pub(crate) fn follows_undefined(checks: Checks) -> bool {
 /// What launches share with each other.
 pub(crate) struct State {
     pub options: Options,
+    pub is_observed: bool,
     pub map: RwLock<Map>,
     pub heap: Mutex<Heap>,
     pub stack_limit: AtomicU64,
@@ -92,12 +94,18 @@ pub struct Device {
 
 impl Device {
     pub fn new(options: Options) -> Device {
+        Device::observed(options, None)
+    }
+
+    /// With an observer, kernels run on one core and several times slower.
+    pub fn observed(options: Options, observer: Option<Box<dyn Observer>>) -> Device {
         let tracking = Tracking {
             follows_undefined: follows_undefined(options.checks),
             races: options.checks.race.then(Arc::default),
         };
         let state = Arc::new(State {
             options,
+            is_observed: observer.is_some(),
             map: RwLock::new(Map::new(tracking.clone())),
             heap: Mutex::new(Heap::new(DEFAULT_HEAP, tracking.clone())),
             tracking,
@@ -107,7 +115,7 @@ impl Device {
             origins: Mutex::default(),
             shadow_turn: Mutex::default(),
         });
-        Device { state, runner: Mutex::new(Runner::new(options.seed)), programs: AtomicU32::new(0) }
+        Device { state, runner: Mutex::new(Runner::new(options.seed, observer)), programs: AtomicU32::new(0) }
     }
 
     pub fn allocate(&self, size: u64, kind: MemoryKind) -> Option<u64> {
@@ -151,7 +159,7 @@ impl Device {
     /// Places and initialises the module's variables. Kernels are lowered when they are first launched.
     pub fn load(&self, module: Arc<ptx::Module>) -> Result<Arc<Program>, Error> {
         let number = self.programs.fetch_add(1, Relaxed);
-        let program = Program::new(number, module.clone(), &mut self.state.map.write(), self.state.options.checks)?;
+        let program = Program::new(number, module.clone(), &self.state)?;
         self.state.modules.write().insert(number, module);
         Ok(Arc::new(program))
     }

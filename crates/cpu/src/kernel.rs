@@ -95,6 +95,11 @@ impl Kernel {
         &self.layout.module
     }
 
+    /// Those that it can call, and itself.
+    pub fn functions(&self) -> impl Iterator<Item = FunctionId> {
+        self.functions.keys().copied()
+    }
+
     /// A function's code, lowered on first use. `None` if the kernel cannot call it.
     pub fn code(&self, function: FunctionId) -> Option<&Code> {
         let (plan, code) = self.functions.get(&function)?;

@@ -3,7 +3,8 @@
 //! A kernel is lowered once to blocks of pre-decoded operations (`lower`, `ops`). Each operation acts on a *gang*
 //! of four warps at a time, with SIMD (`run`), and thread blocks are spread over all cores. An access that passes
 //! one test for the whole gang goes ahead; any other is judged lane by lane (`check`). Undefined bits are followed
-//! beside the values (`undefined`), and accesses are compared with earlier ones (`race`).
+//! beside the values (`undefined`), and accesses are compared with earlier ones (`race`). A debugger follows
+//! kernels through [`probe`].
 //!
 //! The crate does no I/O: what a kernel prints comes back in its [`Outcome`].
 
@@ -14,6 +15,7 @@ mod kernel;
 mod lower;
 mod memory;
 mod ops;
+pub mod probe;
 mod program;
 mod race;
 mod run;

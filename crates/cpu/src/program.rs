@@ -6,6 +6,7 @@ use host::Checks;
 use ptx::{FunctionId, GlobalId, Linkage, Module, Relocation, Space, Symbol};
 
 use crate::Error;
+use crate::device::State;
 use crate::kernel::Kernel;
 use crate::memory::map::Map;
 use crate::memory::raw::Checked;
@@ -26,6 +27,8 @@ pub(crate) struct Layout {
     pub number: u32,
     pub module: Arc<Module>,
     pub checks: Checks,
+    /// Whether a debugger follows its kernels.
+    pub is_observed: bool,
     /// For each variable in global or constant memory.
     pub variables: Vec<Option<Window>>,
     /// The generic addresses of the constant space.
@@ -38,7 +41,8 @@ pub struct Program {
 }
 
 impl Program {
-    pub(crate) fn new(number: u32, module: Arc<Module>, map: &mut Map, checks: Checks) -> Result<Program, Error> {
+    pub(crate) fn new(number: u32, module: Arc<Module>, device: &State) -> Result<Program, Error> {
+        let (mut map, checks, is_observed) = (device.map.write(), device.options.checks, device.is_observed);
         let full = || Error::Resources("there is not enough memory for the module's variables".into());
         let constants = module.globals.iter().filter(|variable| variable.space == Space::Const);
         let span = FIRST_CONST_OFFSET + constants.map(|c| c.size() + u64::from(c.align) + 2 * CONST_GAP).sum::<u64>();
@@ -59,7 +63,7 @@ impl Program {
             });
         }
         let kernels = module.functions.iter().map(|_| OnceLock::new()).collect();
-        let layout = Layout { number, module, checks, variables, constants: base..base + span };
+        let layout = Layout { number, module, checks, is_observed, variables, constants: base..base + span };
         layout.initialize();
         Ok(Program { layout: Arc::new(layout), kernels })
     }

@@ -10,6 +10,7 @@
 mod abi;
 mod caller;
 mod compilers;
+mod debugger;
 mod driver;
 mod error;
 mod hooks;

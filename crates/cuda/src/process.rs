@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
 
 use host::{DriverError, Engine, Session};
 use parking_lot::{Mutex, MutexGuard};
@@ -84,6 +85,11 @@ pub fn session() -> MutexGuard<'static, Session> {
     SESSION.get_or_init(|| Mutex::new(new_session())).lock()
 }
 
+/// Like [`session`], unless it stays held for too long.
+pub fn session_within(time: Duration) -> Option<MutexGuard<'static, Session>> {
+    SESSION.get()?.try_lock_for(time)
+}
+
 fn new_session() -> Session {
     let sender = SENDER.clone().unwrap_or_else(|| fatal("there is no run to report to", USE_THE_COMMAND));
     let rewrites = is_checking() && settings().engine == wire::Engine::Gpu;
@@ -103,7 +109,9 @@ fn new_session() -> Session {
         synchronous: !rewrites,
         peek: abi::peek,
     };
-    Session::new(engine, sender, options)
+    let mut session = Session::new(engine, sender, options);
+    session.on_finding(crate::debugger::stop_at_finding);
+    session
 }
 
 /// For a call that no layer can serve.

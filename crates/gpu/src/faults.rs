@@ -8,7 +8,7 @@ use ptx::{GlobalId, Module, SourceFrame, Space};
 use rustc_hash::FxHashMap;
 
 use crate::driver::{Device, Mapped, Result, Stream};
-use crate::layout::{Notice, Place, SPACES, Sample, TALLIES, Tally, cause, home};
+use crate::layout::{BREAKPOINT, Notice, Place, SPACES, Sample, TALLIES, Tally, cause, home};
 use crate::rewrite::{Site, Sites};
 
 /// A kernel that dies may leave notices unfinished. This many are looked past.
@@ -153,6 +153,7 @@ impl Names {
                 Cause::HeapExhausted { requested: sample.length, heap_size, malloc: self.stack(sample.allocated) }
             }
             cause::INVALID_FREE => Cause::InvalidFree,
+            cause::TRAP if sample.address == BREAKPOINT => Cause::Breakpoint,
             cause::TRAP => Cause::Trap { assertion: self.variable(sample.address).map(string_in) },
             code => Cause::WrongAddressSpace { actual: *SPACES.get((code - cause::WRONG_SPACE) as usize)? },
         })

@@ -121,6 +121,9 @@ pub struct HeapBlock {
 /// The spaces, in the order of their codes.
 pub const SPACES: [Space; 6] = [Space::Generic, Space::Global, Space::Shared, Space::Local, Space::Const, Space::Param];
 
+/// Stands for `brkpt`, in place of the address of a trap's message.
+pub const BREAKPOINT: u64 = 1;
+
 pub mod cause {
     pub const OUT_OF_BOUNDS: u32 = 0;
     pub const USE_AFTER_FREE: u32 = 1;

@@ -64,6 +64,12 @@ pub fn volume(dimensions: [u32; 3]) -> u64 {
     dimensions.into_iter().map(u64::from).fold(1, u64::saturating_mul)
 }
 
+/// The x, y and z of a linear index.
+pub fn coordinates(index: u64, dimensions: [u32; 3]) -> [u64; 3] {
+    let [x, y, _] = dimensions.map(|size| u64::from(size.max(1)));
+    [index % x, index / x % y, index / x / y]
+}
+
 /// A module as the program loaded it, in one context.
 #[derive(Clone, Debug)]
 pub struct LoadedModule {

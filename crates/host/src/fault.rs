@@ -90,6 +90,8 @@ pub enum Cause {
     Trap {
         assertion: Option<String>,
     },
+    /// `brkpt`, with no debugger to stop at it. It is no finding.
+    Breakpoint,
     /// For `Usage::Address`, the fault's access says what sort it was; its address means nothing.
     Uninitialized {
         usage: Usage,

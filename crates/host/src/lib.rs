@@ -27,3 +27,4 @@ pub use report::wire::Checks;
 pub use rows::Rows;
 pub use session::{Caller, Closing, Deallocator, Failure, FreeVerdict, Options, Request, Session, Side, Span, Stack};
 pub use undefined::*;
+pub use wording::variable_name;

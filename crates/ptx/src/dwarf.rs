@@ -30,51 +30,80 @@ impl Module {
     }
 }
 
-/// A section's bytes. A symbol stands for one more than its index in `symbols`, in the upper half of 64 bits.
-fn assemble<'a>(unit: &'a Unit, name: &str, symbols: &mut Vec<&'a str>) -> Option<Vec<u8>> {
-    let (mut bytes, mut width) = (Vec::new(), 1);
-    let (_, range) = unit.sections.iter().find(|(own, _)| own == name)?;
-    let mut cursor = Cursor::new(&unit.text, range.clone());
-    while !cursor.at_end() {
-        let value = match cursor.directive() {
-            Some(word @ ("b8" | "b16" | "b32" | "b64")) => {
-                width = crate::Type::parse(word)?.size() as usize;
-                continue;
+/// A unit's DWARF as bytes. A symbol stands for one more than its index, in the upper half of 64 bits.
+#[derive(Debug, Default)]
+pub struct DebugSections<'a> {
+    sections: Vec<(&'a str, Vec<u8>)>,
+    symbols: Vec<&'a str>,
+}
+
+impl<'a> DebugSections<'a> {
+    /// Assembles the sections of these names, such as `.debug_info`. `None` if one of them cannot be read.
+    pub fn new(unit: &'a Unit, names: &[&str]) -> Option<Self> {
+        let (mut all, mut labels, mut offsets) = (DebugSections::default(), FxHashMap::default(), Vec::new());
+        for (name, range) in unit.sections.iter().filter(|(name, _)| names.contains(&name.as_str())) {
+            let (mut cursor, mut bytes, mut width) = (Cursor::new(&unit.text, range.clone()), Vec::new(), 1);
+            while !cursor.at_end() {
+                let value = match cursor.directive() {
+                    Some(word @ ("b8" | "b16" | "b32" | "b64")) => {
+                        width = crate::Type::parse(word)?.size() as usize;
+                        continue;
+                    }
+                    Some(_section) => cursor.offset().ok()?,
+                    None if cursor.eat(b',') => continue,
+                    None if cursor.at_name() => {
+                        let symbol = cursor.word().ok()?;
+                        if cursor.eat(b':') {
+                            labels.insert(symbol, bytes.len() as i64);
+                            continue;
+                        }
+                        let addend = cursor.offset().ok()?;
+                        offsets.extend((width == 4).then_some((all.sections.len(), bytes.len(), symbol, addend)));
+                        all.symbols.push(symbol);
+                        ((all.symbols.len() as i64) << 32).wrapping_add(addend)
+                    }
+                    None => cursor.integer().ok()?,
+                };
+                bytes.extend(&value.to_le_bytes()[..width]);
             }
-            Some(_section) => cursor.offset().ok()?,
-            None if cursor.eat(b',') => continue,
-            None if cursor.at_name() => {
-                symbols.push(cursor.word().ok()?);
-                if cursor.eat(b':') {
-                    continue;
-                }
-                ((symbols.len() as i64) << 32).wrapping_add(cursor.offset().ok()?)
-            }
-            None => cursor.integer().ok()?,
-        };
-        bytes.extend(&value.to_le_bytes()[..width]);
+            all.sections.push((name, bytes));
+        }
+        for (section, at, label, addend) in offsets {
+            let offset = labels.get(label).unwrap_or(&0).wrapping_add(addend) as u32;
+            all.sections[section].1[at..at + 4].copy_from_slice(&offset.to_le_bytes());
+        }
+        Some(all)
     }
-    Some(bytes)
+
+    /// Empty if there is no such section.
+    pub fn bytes(&self, name: &str) -> &[u8] {
+        self.sections.iter().find(|(own, _)| *own == name).map_or(&[], |(_, bytes)| bytes)
+    }
+
+    /// The symbol or label that an address stands for, and the offset from it.
+    pub fn symbol(&self, address: u64) -> Option<(&'a str, u64)> {
+        Some((self.symbols.get(((address >> 32) as usize).checked_sub(1)?)?, address & 0xFFFF_FFFF))
+    }
 }
 
 /// By the name of their depot. Debug information that cannot be read only costs precision.
 fn read_frames(unit: &Unit) -> Option<FxHashMap<String, Vec<FrameVariable>>> {
-    let mut symbols = Vec::new();
-    let (info, abbrev) = (assemble(unit, ".debug_info", &mut symbols)?, assemble(unit, ".debug_abbrev", &mut symbols)?);
+    let sections = DebugSections::new(unit, &[".debug_info", ".debug_abbrev"])?;
+    let (info, abbrev) = (sections.bytes(".debug_info"), sections.bytes(".debug_abbrev"));
     let mut frames: FxHashMap<String, Vec<FrameVariable>> = FxHashMap::default();
-    let mut headers = gimli::DebugInfo::new(&info, LittleEndian).units();
+    let mut headers = gimli::DebugInfo::new(info, LittleEndian).units();
     while let Some(header) = headers.next().ok()? {
-        let abbreviations = header.abbreviations(&gimli::DebugAbbrev::new(&abbrev, LittleEndian)).ok()?;
+        let abbreviations = header.abbreviations(&gimli::DebugAbbrev::new(abbrev, LittleEndian)).ok()?;
         let types = Types { header: &header, abbreviations: &abbreviations };
         let mut entries = header.entries(&abbreviations);
         while let Some((_, entry)) = entries.next_dfs().ok()? {
             let location = entry.attr_value(gimli::DW_AT_location).ok()?.and_then(|value| value.exprloc_value());
             let Some(address) = location.and_then(|location| address_of(location, header.encoding())) else { continue };
-            if let Some(depot) = ((address >> 32) as usize).checked_sub(1).and_then(|index| symbols.get(index)) {
+            if let Some((depot, offset)) = sections.symbol(address) {
                 let size = types.size(entry.offset(), DEEPEST_TYPE).filter(|&size| size > 0);
-                frames.entry((*depot).to_owned()).or_default().push(FrameVariable {
+                frames.entry(depot.to_owned()).or_default().push(FrameVariable {
                     name: types.name(entry.offset()),
-                    offset: address & 0xFFFF_FFFF,
+                    offset,
                     size,
                 });
             }

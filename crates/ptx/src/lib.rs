@@ -16,7 +16,7 @@ pub mod print;
 pub mod replicas;
 mod source;
 
-pub use dwarf::FrameVariable;
+pub use dwarf::{DebugSections, FrameVariable};
 pub use ir::*;
 pub use parse::ParseError;
 pub use source::SourceFrame;

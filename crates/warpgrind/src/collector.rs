@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use report::present::{GroupId, Groups};
 use report::wire::{Checks, Event, FindingId, Receiver, TestId};
-use report::{Finding, Unchecked, names};
+use report::{Finding, Frame, Unchecked, names};
 
 use crate::console::Console;
 use crate::failure::Failure;
@@ -34,6 +34,7 @@ pub struct Collector<'a> {
     shown: Vec<(GroupId, u64)>,
     unchecked: Vec<Unchecked>,
     notes: HashSet<String>,
+    breakpoints: HashSet<Vec<Frame>>,
     failures: Vec<Failure>,
     reached_cuda: bool,
 }
@@ -53,6 +54,7 @@ impl<'a> Collector<'a> {
             shown: Vec::new(),
             unchecked: Vec::new(),
             notes: HashSet::new(),
+            breakpoints: HashSet::new(),
             failures: Vec::new(),
             reached_cuda: false,
         }
@@ -120,6 +122,12 @@ impl<'a> Collector<'a> {
                 let failure = Failure { message, cure };
                 self.tests.stopped_by(test, &failure);
                 self.fail(failure);
+            }
+            Event::Breakpoint { stack } => {
+                let stack = self.symbols.resolve(&stack);
+                if self.breakpoints.insert(stack.clone()) {
+                    self.console.breakpoint(&stack);
+                }
             }
             Event::Note { message } => {
                 if self.notes.insert(message.clone()) {

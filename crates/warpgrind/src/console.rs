@@ -4,8 +4,8 @@ use std::env;
 use std::io::{self, IsTerminal, Write};
 
 use clap::ColorChoice;
-use report::Finding;
 use report::present::{Group, Renderer};
+use report::{Finding, Frame};
 
 use crate::failure::Failure;
 
@@ -35,6 +35,10 @@ impl Console {
 
     pub fn growth(&self, finding: &Finding, shown: u64) {
         print(self.renderer.growth(finding, shown));
+    }
+
+    pub fn breakpoint(&self, stack: &[Frame]) {
+        print(self.renderer.breakpoint(stack) + "\n");
     }
 
     pub fn note(&self, message: &str) {

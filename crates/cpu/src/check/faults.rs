@@ -80,6 +80,8 @@ struct Tally {
 pub struct Faults {
     tallies: FxHashMap<Key, Tally>,
     added: u64,
+    /// The tallies that an observer has yet to hear of.
+    news: Vec<Key>,
 }
 
 impl Faults {
@@ -118,11 +120,19 @@ impl Faults {
         all.sort_by_cached_key(|((calls, _), tally)| {
             (calls.iter().rev().copied().collect::<Vec<_>>(), tally.fault.thread, tally.first)
         });
-        let finish = |Tally { fault, offsets, .. }: Tally| {
-            let start = fault.object.as_ref().filter(|_| is_relative(&fault.cause)).map_or(0, |object| object.start);
-            Fault { addresses: start.wrapping_add_signed(offsets.0)..=start.wrapping_add_signed(offsets.1), ..fault }
+        all.iter().map(|(_, tally)| tally.so_far()).collect()
+    }
+
+    /// The new faults that are no consequences.
+    fn take_news(&mut self, origins: &Mutex<Origins>) -> Vec<Fault> {
+        let news = std::mem::take(&mut self.news);
+        let is_first = |sort: Sort| match sort {
+            Sort::Undefined(source) => {
+                !origins.lock().is_reported(source) && self.tallies.keys().filter(|key| key.1 == sort).count() == 1
+            }
+            _ => true,
         };
-        all.into_iter().map(|(_, tally)| finish(tally)).collect()
+        news.iter().filter(|key| is_first(key.1)).filter_map(|key| self.tallies.get(key)).map(Tally::so_far).collect()
     }
 }
 
@@ -131,6 +141,12 @@ fn is_relative(cause: &Cause) -> bool {
 }
 
 impl Tally {
+    fn so_far(&self) -> Fault {
+        let Tally { fault, offsets: (low, high), .. } = self;
+        let start = fault.object.as_ref().filter(|_| is_relative(&fault.cause)).map_or(0, |object| object.start);
+        Fault { addresses: start.wrapping_add_signed(*low)..=start.wrapping_add_signed(*high), ..fault.clone() }
+    }
+
     fn absorb(&mut self, mut other: Tally) {
         if other.fault.thread < self.fault.thread {
             std::mem::swap(self, &mut other);
@@ -168,6 +184,14 @@ pub(super) fn record(cx: &mut Cx, instruction: InstId, guilty: Vec<Guilt>) {
         let key = (calls.clone(), Sort::Cause(discriminant(&cause)));
         add(cx, key, [cx.thread(lane); 2], 1, Some(offset), |_, stack| Charge { cause, stack, access, object });
     }
+    announce(cx);
+}
+
+fn announce(cx: &mut Cx) {
+    if !cx.worker.faults.news.is_empty() {
+        let news = cx.worker.faults.take_news(&cx.launch.device.origins);
+        crate::probe::announce(cx, news);
+    }
 }
 
 /// Notes that an operation has had guilty lanes, and has done other than the program meant.
@@ -183,6 +207,7 @@ pub fn count_fault(cx: &mut Cx) {
 pub fn charge(cx: &mut Cx, calls: &Calls, sort: Sort, guilty: Mask, make: impl FnOnce(&mut Cx, Stack) -> Charge) {
     let threads = [guilty.trailing_zeros(), guilty.ilog2()].map(|lane| cx.thread(lane as usize));
     add(cx, (calls.clone(), sort), threads, guilty.count_ones().into(), None, make);
+    announce(cx);
 }
 
 /// Like [`charge`], for a thread of any gang.
@@ -194,6 +219,7 @@ pub fn charge_thread(
     make: impl FnOnce(&mut Cx, Stack) -> Charge,
 ) {
     add(cx, (calls.clone(), sort), [thread; 2], 1, None, make);
+    announce(cx);
 }
 
 fn add(
@@ -215,6 +241,9 @@ fn add(
     let fault = Fault { access, object, count, threads: thread..=highest, ..fault(cause, &stack, thread) };
     let faults = &mut cx.worker.faults;
     faults.added += 1;
+    if cx.worker.probe.is_some() && !faults.tallies.contains_key(&key) {
+        faults.news.push(key.clone());
+    }
     faults.insert(key, Tally { fault, offsets: (offset, offset), first: (thread.block, faults.added) });
 }
 

@@ -18,10 +18,10 @@ pub use faults::{
     Charge, Faults, LAUNCH_FAILED, Sort, bad_call, bad_free, charge, charge_thread, count_fault, fault, stop, trap,
 };
 use host::AccessKind;
-pub use judge::generic_address;
+pub use judge::{generic_address, space_of_object};
 pub use locate::{Locator, locate};
 pub use located::Located;
-pub use objects::{owner, variable_at};
+pub use objects::{hit, nearest, owner, variable_at};
 use ptx::Space;
 pub use stacks::{Calls, calls, calls_in, frames, source_stack};
 

@@ -6,6 +6,7 @@ mod calls;
 mod cancel;
 mod invariants;
 mod operands;
+mod probes;
 mod slots;
 mod tags;
 
@@ -14,7 +15,7 @@ use ptx::cfg::{Cfg, branch_targets};
 use ptx::{Body, FunctionId, InstId, Instruction, Opcode, RegId, Type, VarId};
 use rustc_hash::FxHashMap;
 
-use crate::code::{BasicBlock, BlockId, Class, Code, CodeMap, End, Handler, Home, Op, Place, SlotSet, Value};
+use crate::code::{BasicBlock, BlockId, Class, Code, CodeMap, End, Handler, Home, Op, Place, Value};
 use crate::kernel::Kernel;
 use crate::ops;
 
@@ -96,10 +97,10 @@ pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) ->
         Some(depot + array.bytes.start as u32..depot + array.bytes.end as u32)
     };
     let arrays = plan.arrays.iter().filter_map(in_frame).collect();
-    let is_kernel = lowering.is_kernel();
+    let hoists = lowering.is_kernel() && !lowering.is_observed();
     let unwritten = kernel.definedness(function).map_or(&[][..], |plan| &plan.unwritten);
     let setup =
-        if is_kernel { invariants::hoist(&mut lowering.blocks, lowering.classes.len(), unwritten) } else { Vec::new() };
+        if hoists { invariants::hoist(&mut lowering.blocks, lowering.classes.len(), unwritten) } else { vec![] };
     let mut code = Code {
         function,
         setup,
@@ -114,7 +115,8 @@ pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) ->
         map: CodeMap::default(),
         choices: Default::default(),
     };
-    let homes = slots::assign(&mut code, &lowering.classes);
+    let assign = if lowering.is_observed() { slots::assign_apart } else { slots::assign };
+    let homes = assign(&mut code, &lowering.classes);
     code.map = lowering.map(starts, homes);
     let at_entry = unwritten.iter().flat_map(|&reg| code.map.homes_of(reg)).filter(|home| home.is_held_at(0));
     code.unwritten = at_entry.map(|home| home.value).collect();
@@ -175,6 +177,9 @@ impl Lowering<'_> {
     fn instruction(&mut self, instruction: &Instruction, targets: Vec<BlockId>, next: BlockId) -> Option<End> {
         let guard = instruction.guard.filter(|guard| self.body.reg_type(guard.predicate) == Type::Pred);
         self.guard = guard.map(|guard| Value { bits: guard.negated.into(), ..self.register(guard.predicate) });
+        if self.is_observed() {
+            self.probe_before(instruction);
+        }
         let lowered = match (instruction.opcode(), targets.as_slice(), self.guard) {
             _ if guard != instruction.guard => unsupported("its guard is not a predicate"),
             (Opcode::Bra, &[taken], Some(condition)) => {
@@ -188,12 +193,19 @@ impl Lowering<'_> {
             (Opcode::Ret, ..) => Ok(Some(self.return_end())),
             (Opcode::Exit, ..) => Ok(Some(End::Exit)),
             (Opcode::Trap, ..) => Ok(Some(End::Trap(self.at))),
+            (Opcode::Brkpt, ..) => {
+                self.breakpoint();
+                Ok(None)
+            }
             (Opcode::Call, ..) => self.call(instruction).map(|()| None),
             _ => {
                 let lower = |this: &mut Self| this.with_remainders(instruction, |this| ops::lower(this, instruction));
                 self.with_tags(lower).map(|()| None)
             }
         };
+        if self.is_observed() && lowered.is_ok() {
+            self.probe_after(instruction);
+        }
         let end = lowered.unwrap_or_else(|Unsupported(reason)| Some(End::Fail(self.at, reason)))?;
         self.fixups.clear();
         if self.guard.is_none() && ptx::cfg::is_terminator(instruction) {
@@ -220,7 +232,7 @@ impl Lowering<'_> {
 
     fn end_block(&mut self, end: End) {
         let (ops, waits) = (std::mem::take(&mut self.ops), std::mem::take(&mut self.waits));
-        self.blocks.push(BasicBlock { ops, waits, end, live: SlotSet::default() });
+        self.blocks.push(BasicBlock { ops, waits, end, live: Default::default() });
     }
 
     pub fn temporary(&mut self, class: Class) -> Value {

@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 
 use crate::code::{BasicBlock, BlockId, Callee, Class, Code, End, Home, SlotSet, Value};
 use crate::run::Registers;
@@ -86,9 +87,8 @@ pub fn assign(code: &mut Code, classes: &[Class]) -> Vec<Home> {
     for (block, own) in code.blocks.iter_mut().zip(&live) {
         for_each_register(block, |_, value, _| value.slot = slots[value.slot as usize]);
         let registers = own.iter().map(|index| crossing[index as usize] as usize);
-        registers
-            .filter(|&reg| classes[reg] != Class::Predicate && !is_invariant[reg])
-            .for_each(|reg| block.live.insert(slots[reg]));
+        let changing = registers.filter(|&reg| classes[reg] != Class::Predicate && !is_invariant[reg]);
+        block.live = Arc::new(changing.map(|reg| slots[reg]).collect());
     }
     let home = |reg: usize| {
         let (first, last) = if is_invariant[reg] { (usize::MAX, 0) } else { spans[reg] };
@@ -97,6 +97,19 @@ pub fn assign(code: &mut Code, classes: &[Class]) -> Vec<Home> {
         Home { value: Value::whole(classes[reg], slots[reg]), blocks: from as BlockId..to as BlockId }
     };
     (0..classes.len()).map(home).collect()
+}
+
+/// Like [`assign`], for a debugger: each register has its own slot, and keeps its value for as long as its frame lives.
+pub fn assign_apart(code: &mut Code, classes: &[Class]) -> Vec<Home> {
+    let slots = allocate(code, classes, &vec![(0, usize::MAX); classes.len()]);
+    code.parameters.iter_mut().for_each(|parameter| parameter.slot = slots[parameter.slot as usize]);
+    let all = Arc::new((Registers::FIRST_SLOT..code.slots).collect::<SlotSet>());
+    for block in &mut code.blocks {
+        for_each_register(block, |_, value, _| value.slot = slots[value.slot as usize]);
+        block.live = all.clone();
+    }
+    let home = |(&class, &slot)| Home { value: Value::whole(class, slot), blocks: 0..BlockId::MAX };
+    classes.iter().zip(&slots).map(home).collect()
 }
 
 /// The registers that are live across some block's start, and for each block which of those are live at its own.

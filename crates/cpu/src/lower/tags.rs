@@ -113,6 +113,9 @@ impl Lowering<'_> {
             from_host: matches!(pointer.origin, Origin::Argument(_)),
             ..Site::plain(kind, space, self.kernel.base_of(space), size)
         };
+        if self.is_observed() {
+            self.probe_access(instruction, site, address);
+        }
         Ok((site, [address, self.origin(pointer.origin)?]))
     }
 }

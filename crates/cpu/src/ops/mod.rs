@@ -120,9 +120,7 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
         Membar | Fence => (barrier::fence, "*"),
         Nanosleep => (barrier::sleep, ""),
         Createpolicy => (moves::cache_policy, "*"),
-        Prefetch | Prefetchu | Applypriority | Discard | Griddepcontrol | Pmevent | Setmaxnreg | Brkpt => {
-            (|_, _| Ok(()), "*")
-        }
+        Prefetch | Prefetchu | Applypriority | Discard | Griddepcontrol | Pmevent | Setmaxnreg => (|_, _| Ok(()), "*"),
         Alloca | Stacksave | Stackrestore => (stack::lower, ""),
         Other if video::operation(mnemonic).is_some() => (video::lower, "sat add"),
         _ => return None,

@@ -3,14 +3,13 @@
 use std::hash::Hasher;
 
 use super::gang::Gang;
-use super::registers::Registers;
 use super::shared::SharedMemory;
 use super::sync::Rendezvous;
 use super::{Cx, LANES, Launch, Mask, WARPS, Worker};
-use crate::Error;
 use crate::code::SlotSet;
 use crate::race::waits::{self, Activity};
 use crate::race::{self, BlockRaces};
+use crate::{Error, probe};
 
 /// What the gangs of a block share.
 #[derive(Default)]
@@ -66,6 +65,15 @@ impl Resident {
             .try_for_each(|(index, gang)| gang.start(launch, index, code, lanes(index)))
     }
 
+    pub fn parts(&mut self) -> (&mut ThreadBlock, &mut [Gang]) {
+        (&mut self.block, &mut self.gangs[..self.count])
+    }
+
+    /// Whether a debugger holds some of its threads.
+    pub fn is_held(&self) -> bool {
+        self.gangs[..self.count].iter().any(|gang| gang.leash.held != 0)
+    }
+
     pub fn activity(&mut self) -> &mut Activity {
         &mut self.block.races.activity
     }
@@ -76,24 +84,10 @@ impl Resident {
 
     #[inline(always)]
     fn in_gang<T>(&mut self, index: usize, launch: &Launch, worker: &mut Worker, act: impl FnOnce(&mut Cx) -> T) -> T {
-        let (registers, protected) = (Registers::default(), std::mem::take(&mut self.protected));
-        let (gang, block) = (&mut self.gangs[index], &mut self.block);
-        let (mask, guarded, stalled, polled, frame) = (0, false, false, false, 0);
-        let is_thorough = launch.kernel.layout.follows_undefined();
-        let mut cx = Cx {
-            is_thorough,
-            registers,
-            mask,
-            guarded,
-            protected,
-            stalled,
-            polled,
-            frame,
-            gang,
-            block,
-            worker,
-            launch,
-        };
+        let (before, rest) = self.gangs[..self.count].split_at_mut(index);
+        let (own, after) = rest.split_at_mut(1);
+        let mut cx = Cx::new(&mut own[0], &mut self.block, worker, launch);
+        (cx.protected, cx.siblings) = (std::mem::take(&mut self.protected), [before, after]);
         let result = act(&mut cx);
         self.protected = cx.protected;
         result
@@ -109,6 +103,7 @@ impl Resident {
             gang.yielded = dice
                 .as_mut()
                 .map_or(0, |dice| bytemuck::cast([(); WARPS].map(|()| u32::from(dice.bool()).wrapping_neg())));
+            gang.yielded |= gang.leash.held;
         }
         self.block.polled = false;
         loop {
@@ -156,5 +151,6 @@ impl Resident {
             return launch.give_up(Error::Waits);
         }
         (0..self.count).for_each(|index| launch.deadlock(self.in_gang(index, launch, worker, |cx| waits::waiters(cx))));
+        self.in_gang(0, launch, worker, |cx| probe::announce(cx, launch.deadlock_so_far().into_iter().collect()));
     }
 }

@@ -26,12 +26,33 @@ pub struct Cx<'a> {
     /// Indexes the gang's frames.
     pub frame: usize,
     pub gang: &'a mut Gang,
+    /// The block's gangs before and after it.
+    pub siblings: [&'a mut [Gang]; 2],
     pub block: &'a mut ThreadBlock,
     pub worker: &'a mut Worker,
     pub launch: &'a Launch,
 }
 
-impl Cx<'_> {
+impl<'a> Cx<'a> {
+    #[inline(always)]
+    pub fn new(gang: &'a mut Gang, block: &'a mut ThreadBlock, worker: &'a mut Worker, launch: &'a Launch) -> Self {
+        Cx {
+            registers: Registers::default(),
+            mask: 0,
+            guarded: false,
+            protected: SlotSet::default(),
+            stalled: false,
+            polled: false,
+            is_thorough: launch.kernel.layout.follows_undefined(),
+            frame: 0,
+            gang,
+            siblings: [&mut [], &mut []],
+            block,
+            worker,
+            launch,
+        }
+    }
+
     #[inline(always)]
     fn must_blend(&self, out: Value) -> bool {
         self.guarded || self.protected.contains(out.slot)

@@ -12,6 +12,7 @@ use crate::Error;
 use crate::check::{Calls, Faults, Locator};
 use crate::memory::Touched;
 use crate::memory::heap::Stack;
+use crate::probe::Probe;
 use crate::race::CoreRaces;
 use crate::undefined::OriginCache;
 
@@ -42,6 +43,7 @@ pub struct Worker {
     pub thread_indices: ([u32; 3], Vec<[super::Row<u32>; 3]>),
     /// What each block printed.
     pub output: Vec<(u64, Vec<u8>)>,
+    pub(crate) probe: Option<Box<Probe>>,
 }
 
 #[derive(Default)]
@@ -55,7 +57,8 @@ pub struct Core {
 impl Core {
     /// Runs blocks of the launch until none is left.
     pub fn work(&mut self, launch: &Launch) {
-        self.run_blocks(launch).unwrap_or_else(|error| launch.give_up(error));
+        self.show(launch, None).and_then(|_| self.run_blocks(launch)).unwrap_or_else(|error| launch.give_up(error));
+        self.worker.probe.iter_mut().for_each(|probe| probe.finish());
         self.spare.extend(self.residents.drain(..));
         self.spare.truncate(2);
         launch.collect(&mut self.worker);
@@ -77,6 +80,9 @@ impl Core {
                 let next = has_room.then(|| mine.next()).flatten();
                 (idle_turns, is_exhausted) = (0, next.is_none());
                 match next {
+                    Some(index) if self.worker.probe.as_mut().is_some_and(|probe| !probe.start_in_order(index)) => {
+                        continue;
+                    }
                     Some(index) => self.start(launch, index)?,
                     None if is_stuck => std::thread::yield_now(),
                     None => {}
@@ -97,14 +103,19 @@ impl Core {
                 launch.cut_short();
             }
             idle_turns = if status == Status::Polling { idle_turns + 1 } else { 0 };
+            let turn = resident.parts().0.index;
             if status == Status::Finished {
                 launch.block_finished();
                 self.spare.push(resident);
             } else {
                 self.residents.push_back(resident);
             }
+            let was_held = self.show(launch, Some(turn))?;
+            if was_held {
+                waiting_since = None;
+            }
             let Some(watchdog) = &mut watchdog else { continue };
-            if !is_quiet {
+            if !is_quiet || was_held {
                 watchdog.stir();
             } else if watchdog.rest(self.residents.len(), || digest(&mut self.residents)) {
                 self.residents.iter_mut().for_each(|resident| resident.report_deadlock(launch, &mut self.worker));
@@ -112,6 +123,18 @@ impl Core {
             }
         }
         Ok(())
+    }
+
+    /// Lets the observer, if there is one, look at the blocks. Says whether it held threads, so that the others'
+    /// waiting means nothing.
+    fn show(&mut self, launch: &Launch, turn: Option<u64>) -> Result<bool, Error> {
+        let Some(mut probe) = self.worker.probe.take() else { return Ok(false) };
+        let was_held = self.residents.iter().any(|resident| resident.is_held());
+        probe.show(launch, &mut self.residents, &mut self.worker, turn);
+        if let Some(index) = self.worker.probe.insert(probe).take_wanted() {
+            self.start(launch, index)?;
+        }
+        Ok(was_held)
     }
 
     fn start(&mut self, launch: &Launch, index: u64) -> Result<(), Error> {

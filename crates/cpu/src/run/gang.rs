@@ -9,6 +9,7 @@ use super::{LANES, Launch, Mask};
 use crate::Error;
 use crate::code::{BlockId, Code};
 use crate::memory::{FRAME_SERIALS, Settles, Store};
+use crate::probe::{Leash, Trail};
 use crate::undefined::{Exchanges, Open};
 
 #[derive(Clone, Copy)]
@@ -30,7 +31,9 @@ pub struct Frame {
     pub locals: Option<(Store, u32)>,
     /// The undefined choices that lanes are inside.
     pub choices: Vec<Open>,
-    pub(super) registers: Registers,
+    /// Only on an observed device.
+    pub trail: Option<Box<Trail>>,
+    pub registers: Registers,
     /// The waiting groups, highest block first.
     pub(super) groups: Vec<(BlockId, Mask)>,
     /// The waiting lanes that are inside a callee.
@@ -57,6 +60,7 @@ pub struct Gang {
     pub exchanges: Exchanges,
     /// How often lanes have stepped aside at a matrix instruction since the last one ran.
     pub deferrals: u32,
+    pub leash: Leash,
 }
 
 impl Frame {
@@ -70,6 +74,11 @@ impl Frame {
         }
     }
 
+    /// Where a lane waits, unless it is running.
+    pub fn block_of(&self, lane: usize) -> Option<BlockId> {
+        self.groups.iter().find(|group| group.1 >> lane & 1 != 0).map(|group| group.0)
+    }
+
     pub(super) fn first_ready(&self, waiting: Mask) -> Option<usize> {
         self.groups.iter().rposition(|group| group.1 & !(waiting | self.calling) != 0)
     }
@@ -80,7 +89,7 @@ impl Gang {
         self.spare.append(&mut self.frames);
         (self.index, self.yielded, self.last_serial, self.faults) = (index, 0, 0, 0);
         self.serials.clear();
-        self.choosing = 0;
+        (self.choosing, self.leash) = (0, Leash::default());
         self.exchanges.clear();
         self.push_frame(launch, code, lanes, None, 0)
     }
@@ -133,6 +142,7 @@ impl Gang {
             serial,
             locals,
             choices: Vec::new(),
+            trail: None,
             registers,
             groups,
             calling: 0,

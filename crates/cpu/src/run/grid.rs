@@ -16,6 +16,7 @@ use crate::code::Code;
 use crate::device::State;
 use crate::kernel::Kernel;
 use crate::memory::{Touched, What};
+use crate::probe::{Observer, Probe};
 use crate::race::{Footprint, LaunchRaces, waits};
 use crate::{Error, Outcome, Work};
 
@@ -69,17 +70,18 @@ struct Results {
 }
 
 pub struct Runner {
-    /// `None` with a seed, since one core then does all.
+    /// `None` with a seed or an observer, since one core then does all.
     pool: Option<Pool>,
     core: Core,
     launches: u64,
 }
 
 impl Runner {
-    pub fn new(seed: Option<u64>) -> Runner {
+    pub fn new(seed: Option<u64>, observer: Option<Box<dyn Observer>>) -> Runner {
         let mut core = Core::default();
         core.worker.dice = seed.map(fastrand::Rng::with_seed);
-        Runner { pool: seed.is_none().then(Pool::new), core, launches: 0 }
+        core.worker.probe = observer.map(Probe::new);
+        Runner { pool: (seed.is_none() && core.worker.probe.is_none()).then(Pool::new), core, launches: 0 }
     }
 
     pub(crate) fn launch(
@@ -151,12 +153,8 @@ impl Results {
         self.output.sort_by_key(|(block, _)| *block);
         let output = self.output.into_iter().flat_map(|(_, text)| text).collect();
         let mut faults = self.faults.finish(&device.origins);
-        // Threads that poll come first, since those at a barrier mostly wait for them.
-        self.waiting
-            .sort_by_key(|group| (matches!(group.awaits, host::Awaited::Barrier { .. }), *group.threads.start()));
-        if let Some(first) = self.waiting.first().cloned() {
-            let fault = check::fault(Cause::Deadlock { groups: self.waiting }, &first.stack, *first.threads.start());
-            faults.push(Fault { threads: first.threads, count: first.count, ..fault });
+        if let Some(fault) = deadlock_of(self.waiting) {
+            faults.push(fault);
             self.failure.get_or_insert(check::LAUNCH_FAILED);
         }
         faults.iter_mut().for_each(|fault| fault.launch = launch);
@@ -169,6 +167,14 @@ impl Results {
             has_dropped_history: self.has_gaps,
         }
     }
+}
+
+fn deadlock_of(mut groups: Vec<Waiting>) -> Option<Fault> {
+    // Threads that poll come first, since those at a barrier mostly wait for them.
+    groups.sort_by_key(|group| (matches!(group.awaits, host::Awaited::Barrier { .. }), *group.threads.start()));
+    let first = groups.first()?.clone();
+    let fault = check::fault(Cause::Deadlock { groups }, &first.stack, *first.threads.start());
+    Some(Fault { threads: first.threads, count: first.count, ..fault })
 }
 
 impl Launch {
@@ -206,6 +212,10 @@ impl Launch {
     pub(super) fn deadlock(&self, groups: Vec<Waiting>) {
         let waiting = &mut self.results.lock().waiting;
         groups.into_iter().filter(|_| !self.has_faults()).for_each(|group| waits::add_waiting(waiting, group));
+    }
+
+    pub(super) fn deadlock_so_far(&self) -> Option<Fault> {
+        deadlock_of(self.results.lock().waiting.clone())
     }
 
     pub fn has_faults(&self) -> bool {

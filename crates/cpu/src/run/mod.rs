@@ -14,7 +14,9 @@ pub mod simd;
 mod stalemate;
 pub mod sync;
 
+pub use block::{Resident, ThreadBlock};
 pub use context::Cx;
+pub use gang::{Frame, Gang};
 pub use grid::{BLOCKS_PER_MULTIPROCESSOR, Launch, MULTIPROCESSORS, Runner, THREADS_PER_MULTIPROCESSOR};
 pub use registers::{Affine, LANE_BITS, Raw, Registers, Row, select};
 

@@ -103,6 +103,11 @@ impl Registers {
         2 * (SCRATCH_INPUTS + SCRATCH_OUTPUTS + number as u32)
     }
 
+    /// Whether these only stand in for a frame's.
+    pub fn is_empty(&self) -> bool {
+        self.shapes.is_empty()
+    }
+
     /// Makes room for a function. A register that is never written reads as zero, or as undefined memory does.
     pub fn prepare(&mut self, code: &Code, lanes: Mask) {
         if self.shapes.len() < code.slots as usize {

@@ -43,7 +43,7 @@ fn launch(request: LaunchRequest) -> Result {
         print(stdout, &outcome.output);
         print(stderr, &outcome.errors);
     }
-    if checks().any() {
+    if process::is_reporting() && process::settings().engine == report::wire::Engine::Cpu {
         engine::hand_over(outcome.faults);
     }
     if outcome.has_dropped_history {
@@ -75,6 +75,15 @@ fn validate(function: &Function, geometry: &Geometry) -> Result {
         }
     }
     Ok(())
+}
+
+/// Adds to the program's standard output, and flushes it.
+pub fn print_at_once(bytes: &[u8]) {
+    // SAFETY: it is the C library's own stream.
+    unsafe {
+        print(stdout, bytes);
+        libc::fflush(stdout);
+    }
 }
 
 /// # Safety

@@ -28,6 +28,7 @@ use rustc_hash::FxHashMap;
 
 pub use attributes::{ARCH_MAJOR, ARCH_MINOR};
 pub use engine::CpuEngine;
+pub use launch::print_at_once;
 pub use module::{cannot_use, source};
 
 use crate::abi::Entry;
@@ -54,8 +55,10 @@ const DEFAULT_ARCH: u32 = 90;
 
 static ARCH: OnceLock<u32> = OnceLock::new();
 
-pub static DEVICE: LazyLock<cpu::Device> =
-    LazyLock::new(|| cpu::Device::new(cpu::Options { checks: checks(), arch: arch(), seed: process::settings().seed }));
+pub static DEVICE: LazyLock<cpu::Device> = LazyLock::new(|| {
+    let options = cpu::Options { checks: checks(), arch: arch(), seed: process::settings().seed };
+    cpu::Device::observed(options, crate::debugger::observer())
+});
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 

@@ -14,7 +14,7 @@ use super::function::Writer;
 use super::race::{START, Survey};
 use super::uninit::RECORD;
 use super::{HIDDEN, LAUNCH, Program, SystemCall, tags};
-use crate::layout::Tag;
+use crate::layout::{BREAKPOINT, Tag};
 
 /// The result that carries a function's returned tags: which it is, and where in it they start.
 fn carrier(results: &[Variable], plan: &Plan) -> Option<(usize, u64)> {
@@ -147,6 +147,11 @@ impl Writer<'_> {
     pub fn trap(&mut self, at: InstId) {
         self.when_guarded(self.body.instruction(at), |writer| writer.report_trap(at, "0".to_owned()));
         self.original(at);
+    }
+
+    /// The instruction would suspend the kernel, so it is reported and left out.
+    pub fn breakpoint(&mut self, at: InstId) {
+        self.when_guarded(self.body.instruction(at), |writer| writer.report_trap(at, BREAKPOINT.to_string()));
     }
 
     fn report_trap(&mut self, at: InstId, message: String) {

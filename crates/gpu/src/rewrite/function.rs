@@ -119,7 +119,7 @@ impl<'a> Writer<'a> {
             let is_collective = !joins(&first);
             let belongs = |at: &InstId| match (is_collective, checks[at.index()].is_empty()) {
                 (false, _) => joins(at),
-                (true, _) if body.instruction(*at).opcode() == Opcode::Wgmma => false,
+                (true, _) if matches!(body.instruction(*at).opcode(), Opcode::Wgmma | Opcode::Brkpt) => false,
                 (true, true) => !access::transfers_control(body.instruction(*at)) && !self.is_part_of_call(*at),
                 (true, false) => !access::is_solitary(body.instruction(*at)),
             };
@@ -130,6 +130,7 @@ impl<'a> Writer<'a> {
         match body.instruction(first).opcode() {
             Opcode::Call => self.chosen(first, |writer| writer.call(first)),
             Opcode::Ret => self.leave(first),
+            Opcode::Brkpt => self.breakpoint(first),
             Opcode::Trap => self.trap(first),
             Opcode::St if self.is_part_of_call(first) => {
                 self.tracked(first, Path::Tested, |_| ());

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use report::Finding;
 use report::wire::Event;
 
 use super::{Caller, Options, Session};
@@ -134,6 +135,11 @@ impl Session {
             self.sender.send(&Event::Note { message });
         }
         self.retire_launches();
+        let (breakpoints, faults): (Vec<_>, Vec<_>) =
+            faults.into_iter().partition(|fault| fault.cause == Cause::Breakpoint);
+        for fault in breakpoints {
+            self.sender.send(&Event::Breakpoint { stack: wording::device_stack(&fault.stack) });
+        }
         let faults: Vec<Fault> = faults.into_iter().map(|fault| self.attribute(fault)).collect();
         faults.iter().for_each(|fault| self.expect_consequences(fault));
         faults.iter().for_each(|fault| self.report_fault(fault, caller));
@@ -181,13 +187,27 @@ impl Session {
     }
 
     fn report_fault(&mut self, fault: &Fault, caller: &dyn Caller) {
+        if let Some(finding) = self.word(fault, caller) {
+            self.report(finding);
+        }
+    }
+
+    /// The finding that a fault of a kernel which is still running will become, if any.
+    pub fn foresee(&mut self, fault: Fault, caller: &dyn Caller) -> Option<Finding> {
+        let fault = self.attribute(fault);
+        let finding = self.word(&fault, caller);
+        self.expect_consequences(&fault);
+        finding
+    }
+
+    fn word(&mut self, fault: &Fault, caller: &dyn Caller) -> Option<Finding> {
         if self.is_consequence(fault) {
-            return;
+            return None;
         }
         if let Some(work) = self.history.get_mut(fault.launch) {
             work.stack.get_or_insert_with(|| caller.stack());
         }
-        self.report(wording::fault(fault, self.known()));
+        Some(wording::fault(fault, self.known()))
     }
 
     fn is_consequence(&self, fault: &Fault) -> bool {

@@ -77,6 +77,8 @@ pub struct Session {
     engine: Option<Box<dyn Engine>>,
     sender: Arc<Sender>,
     options: Options,
+    /// Called after each new finding has been sent.
+    on_finding: fn(),
     memory: Memory,
     /// The starts of quarantined allocations, oldest first, and their bytes.
     quarantine: VecDeque<u64>,
@@ -110,6 +112,7 @@ impl Session {
             engine: Some(engine),
             sender,
             options,
+            on_finding: || {},
             memory: Memory::default(),
             quarantine: VecDeque::new(),
             quarantined_bytes: 0,
@@ -126,6 +129,11 @@ impl Session {
             heap_leaks: FxHashMap::default(),
             abandoned_heap: Vec::new(),
         }
+    }
+
+    /// Lets a debugger keep the program inside the call that has a finding.
+    pub fn on_finding(&mut self, stop: fn()) {
+        self.on_finding = stop;
     }
 
     /// Reports a call that failed for a reason that no other finding explains.
@@ -173,7 +181,10 @@ impl Session {
         let key = (finding.kind, [&finding.stack].into_iter().chain(related).cloned().collect());
         match self.sent.get(&key) {
             Some(&id) => self.sender.send(&Event::Repeat { id, count: finding.count }),
-            None => _ = self.sent.insert(key, self.sender.finding(finding)),
+            None => {
+                self.sent.insert(key, self.sender.finding(finding));
+                (self.on_finding)();
+            }
         }
     }
 }

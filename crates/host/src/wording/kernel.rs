@@ -43,6 +43,7 @@ pub(crate) fn fault(fault: &Fault, known: Known) -> Finding {
         | Cause::InvalidFree
         | Cause::Leak { .. }
         | Cause::StackOverflow { .. }
+        | Cause::Breakpoint
         | Cause::Trap { .. } => access::finding(&scene),
     };
     if !matches!(fault.cause, Cause::StreamRace { .. }) {

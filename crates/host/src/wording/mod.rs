@@ -15,6 +15,7 @@ mod waiting;
 
 pub(crate) use call::{RELEASED_BY_RESET, bad_transfer, failed_call, invalid_free, leak, unheard_failure};
 pub(crate) use kernel::fault;
+pub use object::variable_name;
 use ptx::SourceFrame;
 use report::{Frame, Related, Role, names};
 pub(crate) use stream::{host_write, transfer_race};
@@ -114,7 +115,7 @@ impl AccessKind {
     }
 }
 
-fn device_stack(frames: &[SourceFrame]) -> Vec<Frame> {
+pub(crate) fn device_stack(frames: &[SourceFrame]) -> Vec<Frame> {
     let frame = |frame: &SourceFrame| {
         Frame::device(&frame.function, frame.file.as_deref().unwrap_or_default(), frame.line, frame.column)
     };

@@ -104,7 +104,7 @@ fn qualifier(space: Space) -> &'static str {
 }
 
 /// A variable inside a function is mangled with the function's whole signature, which the report shows anyway.
-pub(super) fn variable_name(symbol: &str) -> String {
+pub fn variable_name(symbol: &str) -> String {
     let name = names::demangle(symbol);
     name.rsplit_once(")::").map_or(name.as_str(), |(_, own)| own).to_owned()
 }

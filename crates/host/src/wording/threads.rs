@@ -1,7 +1,7 @@
 //! Threads and blocks in three dimensions.
 
 use super::counted;
-use crate::{Fault, Geometry, ThreadId};
+use crate::{Fault, Geometry, ThreadId, coordinates};
 
 /// Turns linear indices back into the program's coordinates.
 #[derive(Clone, Copy)]
@@ -97,11 +97,6 @@ impl Shape {
             format!("{} to {} of block {}", point(from), point(to), block(first))
         }
     }
-}
-
-fn coordinates(index: u64, dimensions: [u32; 3]) -> [u64; 3] {
-    let [x, y, _] = dimensions.map(|size| u64::from(size.max(1)));
-    [index % x, index / x % y, index / x / y]
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ mod stack;
 mod text;
 
 pub use group::{Group, GroupId, Groups};
-pub use source::is_library;
+pub use source::{is_library, short_path};
 pub use text::Renderer;
 
 /// Such as "1 error" or "2 errors".

@@ -22,7 +22,7 @@ pub fn is_library(file: &str) -> bool {
 }
 
 /// The path without `..`, and relative to `base` if it lies there.
-pub(super) fn short_path(file: &str, base: &Path) -> String {
+pub fn short_path(file: &str, base: &Path) -> String {
     let mut path = PathBuf::new();
     for component in Path::new(file).components() {
         if component == Component::ParentDir && path.file_name().is_some() {

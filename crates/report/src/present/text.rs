@@ -64,6 +64,11 @@ impl Renderer {
         ))
     }
 
+    pub fn breakpoint(&self, stack: &[Frame]) -> String {
+        let title = Level::NOTE.primary_title("a kernel hit a breakpoint and went on; `warpgrind debug` stops there");
+        self.style.render(&[title.elements(self.place(stack, AnnotationKind::Primary, ""))])
+    }
+
     /// Why warpgrind cannot do its job, and what to change.
     pub fn failure(&self, message: &str, cure: &str) -> String {
         self.with_cure(Level::ERROR, message, cure)

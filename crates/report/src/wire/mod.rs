@@ -16,7 +16,7 @@ pub use channel::{Counts, Receiver, Sender};
 pub(crate) use settings::from_name;
 pub use settings::{Check, Checks, Driver, Engine, LIBRARY_VARIABLE, Settings, SettingsError};
 
-use crate::{Finding, Kind};
+use crate::{Finding, Frame, Kind};
 
 /// Names a finding within a run, across all its processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub enum Event {
     Unchecked { kernel: String, launches: u64, reason: String },
     /// warpgrind cannot do its job, so the run ends with status 125. `cure` says what to change.
     Fatal { message: String, cure: String, test: Option<TestId> },
+    /// Threads have gone past `brkpt`, since no debugger is attached.
+    Breakpoint { stack: Vec<Frame> },
     /// Something the user should know that is no bug.
     Note { message: String },
     /// warpgrind checks less than it should, and goes on.
