@@ -1,4 +1,4 @@
-"""The run's settings, as the command put them in the environment. `crates/report/src/wire/settings.rs` has the names."""
+"""The run's settings, from the environment. `crates/report/src/wire/settings.rs` has the names."""
 
 import os
 

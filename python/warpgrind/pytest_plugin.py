@@ -1,4 +1,4 @@
-"""Under `warpgrind pytest`, fails the test that caused a finding. Without warpgrind it only skips tests that expect one."""
+"""Under `warpgrind pytest`, fails the test that caused a finding. Elsewhere it only skips tests that expect one."""
 
 import ctypes
 import itertools
@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Generator
 from typing import NamedTuple
 
+import pluggy
 import pytest
 
 from . import _run, is_active
@@ -123,12 +124,12 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 # As the outermost wrapper it has the last word, also over `xfail` and `unittest`.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, "pytest.CallInfo[None]"]:
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, "pluggy.Result[pytest.TestReport]"]:
     outcome = yield
     watch = item.stash.get(_WATCH, None)
     if watch is None:
         return
-    report: pytest.TestReport = outcome.get_result()  # type: ignore[attr-defined]
+    report = outcome.get_result()
     problems = []
     for finding in watch.take():
         if finding.severity == "error":

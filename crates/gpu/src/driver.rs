@@ -111,6 +111,7 @@ pub enum FunctionAttribute {
     MaxThreads = 0,
     StaticShared = 1,
     Registers = 4,
+    PtxVersion = 5,
     MaxDynamicShared = 8,
     Carveout = 9,
     ClusterWidth = 11,

@@ -155,12 +155,18 @@ impl Program {
             let function = device.function(module, &ptx.function(kernel).name)?;
             device.function_attribute(function, attribute).map(i32::cast_unsigned)
         };
+        // Machine code that was made from other PTX may have other launch bounds.
+        let other_bounds = |kernel| {
+            let version = attribute(self.module.handle, kernel, FunctionAttribute::PtxVersion);
+            ptx.function(kernel).most_threads().filter(|_| version.is_ok_and(|version| version != ptx.arch()))
+        };
+        let most_threads = |kernel| {
+            other_bounds(kernel)
+                .map_or_else(|| attribute(self.module.handle, kernel, FunctionAttribute::MaxThreads), Ok)
+        };
         let limit = |&kernel: &FunctionId| {
-            let original = |which| attribute(self.module.handle, kernel, which);
-            Ok((
-                kernel,
-                occupancy.registers(original(FunctionAttribute::Registers)?, original(FunctionAttribute::MaxThreads)?),
-            ))
+            let registers = attribute(self.module.handle, kernel, FunctionAttribute::Registers)?;
+            Ok((kernel, occupancy.registers(registers, most_threads(kernel)?)))
         };
         let limits = kernels.iter().map(limit).collect::<driver::Result<Vec<_>>>()?;
         let mut rewritten = rewrite::rewrite(&Request {
@@ -177,14 +183,13 @@ impl Program {
         rewritten.sites.reaches = device.variable(checked, REACHES).map_or(0, |(address, _)| address);
 
         let kernel = |((&id, tagged_arguments), spoils): ((&FunctionId, Vec<usize>), Spoils)| {
-            let max_threads = |module| attribute(module, id, FunctionAttribute::MaxThreads);
             Ok(Kernel {
                 function: device.function(checked, &ptx.function(id).name)?,
                 hidden_offset: rewrite::hidden_offset(ptx.function(id)),
                 tagged_arguments,
                 needs: Needs { module: context.names.modules.len() as u32, ..rewritten.needs.clone() },
                 may_recurse: rewritten.may_recurse,
-                max_threads: (max_threads(self.module.handle)?, max_threads(checked)?),
+                max_threads: (most_threads(id)?, attribute(checked, id, FunctionAttribute::MaxThreads)?),
                 max_dynamic_shared: None,
                 spoils: Spoils { anything: spoils.anything || rewritten.features.malloc, ..spoils },
                 may_wait_for_blocks: rewritten.features.blocks_communicate,

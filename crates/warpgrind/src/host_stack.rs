@@ -86,14 +86,24 @@ fn trim_python(stack: &mut Vec<Frame>) {
     let is_script = |frame: &Frame| frame.file.as_ref().is_some_and(|file| file.ends_with(".py"));
     if let Some(last) = stack.iter().rposition(|frame| is_users(frame) && is_script(frame)) {
         stack.truncate(last + 1);
+    } else if let Some(runner) = stack.iter().position(is_test_runner).filter(|&runner| runner > 0) {
+        stack.truncate(runner);
     }
-    let is_client = |frame: &Frame| {
-        let package = frame.file.as_ref().and_then(|file| file.rsplit_once("-packages/")).map(|(_, path)| path);
-        package
-            .is_some_and(|path| PYTHON_CLIENTS.iter().any(|name| path.starts_with(name)) && !path.contains("/tests/"))
-    };
     let inside = stack.iter().position(|frame| !is_client(frame)).unwrap_or(0);
     stack.drain(..inside);
+}
+
+/// The standard library counts too, since clients call through it.
+fn is_client(frame: &Frame) -> bool {
+    let file = frame.file.as_deref().unwrap_or_default();
+    match file.rsplit_once("-packages/") {
+        Some((_, path)) => PYTHON_CLIENTS.iter().any(|name| path.starts_with(name)) && !path.contains("/tests/"),
+        None => frame.is_python() && file.contains("/lib/python3"),
+    }
+}
+
+fn is_test_runner(frame: &Frame) -> bool {
+    frame.file.as_ref().is_some_and(|file| file.contains("/_pytest/") || file.contains("/unittest/"))
 }
 
 fn after_launch_stubs(stack: &[Frame], kernel: Option<&str>) -> Option<usize> {

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use report::wire::Driver;
+use report::wire::{Driver, PYTHON_FOLDER};
 
 use crate::failure::Failure;
 
@@ -23,7 +23,6 @@ const DRIVER_FOLDER: &str = "driver";
 const DRIVER_NAME: &str = "libcuda.so.1";
 const DRIVER_ALIAS: &str = "libcuda.so";
 const AUDIT_NAME: &str = "libwarpgrind_audit.so";
-const PYTHON_FOLDER: &str = "python";
 /// The dynamic loader splits or expands paths at these, and has no way to escape them.
 const LOADER_SPECIALS: &[u8] = b" :;$";
 
@@ -102,8 +101,7 @@ impl Libraries {
             Driver::Real(_) => [appended("LD_PRELOAD", audit), prepended("LD_LIBRARY_PATH", self.driver_folder())],
         };
         // AddressSanitizer refuses to start behind a preloaded library, in case that replaces `malloc`.
-        let sanitizer = appended("ASAN_OPTIONS", "verify_asan_link_order=0");
-        vec![first, second, sanitizer, prepended("PYTHONPATH", self.folder.join(PYTHON_FOLDER))]
+        vec![first, second, appended("ASAN_OPTIONS", "verify_asan_link_order=0")]
     }
 }
 

@@ -2,11 +2,13 @@
 its arrays on time.
 """
 
+import contextlib
 import ctypes
 import importlib
 import inspect
 import os
 import re
+import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -15,6 +17,7 @@ from .. import _hooks, _native, _run, _strings
 
 _NUMBA = _hooks.Client("numba-cuda", "0.30")
 _SHARED_SYMBOL = re.compile(r"\b_cudapy_smem_\d+\b")
+# numba and NVRTC merge this module flag differently, which the linker refuses.
 _FLAG_THAT_WARNS = 'i32 2, !"Debug Info Version"'
 _FLAG_THAT_MUST_AGREE = 'i32 1, !"Debug Info Version"'
 
@@ -27,15 +30,68 @@ def _add_line_information(_: ModuleType) -> None:
     signature = inspect.signature(dispatcher.compile_cuda)
     signature.bind_partial(debug=False, lineinfo=False)
 
-    # The optimising linker refuses line information from numba beside NVRTC's code, over how a module flag merges.
-    _edit_ir(lambda text, options: text.replace(_FLAG_THAT_WARNS, _FLAG_THAT_MUST_AGREE, "gen-lto" in options))
+    errors = importlib.import_module("numba.cuda.core.errors")
+    mistake, no_source = errors.TypingError, errors.NumbaDebugInfoWarning
 
     @_hooks.wrap(dispatcher, "compile_cuda")
     def _compile(original: Any, *args: Any, **kwargs: Any) -> Any:
         call = signature.bind(*args, **kwargs)
-        if not call.arguments.get("debug"):
+        if not (call.arguments.get("debug") or call.arguments.get("lineinfo")):
             call.arguments["lineinfo"] = True
-        return original(*call.args, **call.kwargs)
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", no_source)
+                    return original(*call.args, **call.kwargs)
+            except mistake:
+                raise
+            except Exception:
+                # numba cannot describe every type that it can compile. An error of the user's own comes again.
+                pass
+        return original(*args, **kwargs)
+
+
+@_NUMBA.after("numba.cuda", "a kernel that links other code may fail to link")
+def _link_from_ptx(_: ModuleType) -> None:
+    """Optimising at link time leaves no PTX, and often fails where several inputs have line information.
+
+    So it is kept only for inputs that may have nothing else to offer. The kernel is then linked as PTX if need be.
+    """
+    if _dispatcher() is None:
+        return
+    library = importlib.import_module("numba.cuda.codegen").CUDACodeLibrary
+    _edit_ir(lambda text, options: text.replace(_FLAG_THAT_WARNS, _FLAG_THAT_MUST_AGREE, "gen-lto" in options))
+
+    def is_text(linked: Any) -> bool:
+        if isinstance(linked, str):
+            return linked.endswith((".cu", ".ptx"))
+        return type(linked).__name__ in ("CUSource", "PTXSource")
+
+    @_hooks.wrap(library, "get_cubin")
+    def _link(original: Any, code: Any, *args: Any, **kwargs: Any) -> Any:
+        wanted = getattr(code, "_lto", False)
+        if wanted and not all(map(is_text, getattr(code, "_linking_files", ()))):
+            with contextlib.suppress(Exception):
+                return original(code, *args, **kwargs)
+        code._lto = False
+        try:
+            return original(code, *args, **kwargs)
+        finally:
+            code._lto = wanted
+
+
+@_NUMBA.after("numba.cuda", "a scalar argument of a ufunc may cause a false warning")
+def _skip_idle_read(_: ModuleType) -> None:
+    """To learn the layout of a broadcast scalar, numba reads it back from the device, even before it is there."""
+    if _dispatcher() is None:
+        return
+    arrays, numpy = importlib.import_module("numba.cuda.cudadrv.devicearray"), importlib.import_module("numpy")
+    device_array = arrays.DeviceNDArray
+
+    @_hooks.wrap(arrays, "array_core")
+    def _core(original: Any, array: Any) -> Any:
+        if isinstance(array, device_array) and array.size and array.strides and not any(array.strides):
+            return numpy.zeros(1, array.dtype)[0]
+        return original(array)
 
 
 @_NUMBA.after("numba.cuda", "kernels from its cache run unchecked, and it may cache those that warpgrind compiled")
@@ -102,7 +158,7 @@ def _free_at_once(_: ModuleType) -> None:
 
 @_NUMBA.after("numba.cuda", "shared arrays are named by numbers")
 def _name_shared_arrays(_: ModuleType) -> None:
-    """Each array's symbol becomes that of a C++ static variable, whose scope is the numbered name that numba gave it."""
+    """Each array's symbol becomes that of a C++ static variable, in a function with numba's numbered name."""
     if _dispatcher() is None:
         return
     targets: list[str] = []
@@ -133,7 +189,9 @@ def _edit_ir(edit: Callable[[str, dict[str, Any]], str]) -> None:
 
     @_hooks.wrap(importlib.import_module("numba.cuda.cudadrv.nvvm"), "compile_ir")
     def _compile(original: Any, modules: Any, **options: Any) -> Any:
-        return original([edit(text, options) for text in ([modules] if isinstance(modules, str) else modules)], **options)
+        return original(
+            [edit(text, options) for text in ([modules] if isinstance(modules, str) else modules)], **options
+        )
 
 
 def _dispatcher() -> ModuleType | None:

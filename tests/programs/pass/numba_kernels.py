@@ -1,6 +1,6 @@
 # Correct kernels that look suspicious, or that need more than their own PTX.
 import numpy as np
-from numba import cuda, float32, int32
+from numba import cuda, float32, int32, vectorize
 
 TILE = 16
 
@@ -27,6 +27,21 @@ def transpose(source, target):
         target[left + y, top + x] = tile[x, y]
 
 
+# The compiler widens the last three loads to 16 bytes, past the end of dynamic shared memory.
+@cuda.jit
+def seven(out):
+    pool = cuda.shared.array(0, int32)
+    pool[cuda.threadIdx.x] = cuda.threadIdx.x
+    cuda.syncthreads()
+    out[cuda.threadIdx.x] = pool[4] + pool[5] + pool[6]
+
+
+# numba cannot give this kernel line information.
+@cuda.jit
+def count_empty(out, tuples):
+    out[0] = len(tuples) + len(tuples[0])
+
+
 # The grid's barrier is in NVIDIA's device runtime.
 @cuda.jit
 def reverse(scratch, out):
@@ -51,3 +66,12 @@ assert np.array_equal(target.copy_to_host(), matrix.T)
 out = cuda.device_array(192, np.int32)
 reverse[3, 64](cuda.device_array(192, np.int32), out)
 assert out.copy_to_host().tolist() == list(range(191, -1, -1))
+
+out = cuda.device_array(7, np.int32)
+seven[1, 7, 0, 28](out)
+assert out.copy_to_host().tolist() == [15] * 7
+count_empty[1, 1](out, ((), (), ()))
+assert out[0] == 3
+
+add = vectorize(["float32(float32, float32)"], target="cuda")(lambda a, b: a + b)
+assert add(np.float32(1), np.ones(3, np.float32)).tolist() == [2, 2, 2]

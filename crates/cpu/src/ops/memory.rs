@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
 use host::AccessKind;
-use ptx::{Instruction, Opcode, Space, Type};
+use ptx::{Instruction, Opcode, Operand, Space, Type};
 
 use super::lanewise::{Lane, integer};
 use super::{type_of, wrong_type};
@@ -31,6 +31,22 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     if operands.len() != mnemonic.vector as usize {
         return unsupported("its operands do not fit its vector size");
     }
+    let needed = lowering.body.needed_elements(instruction) as usize;
+    let is_address =
+        |element: &Operand| matches!(&instruction.operands[address], Operand::Address(base, _) if **base == *element);
+    if needed == operands.len() || operands.iter().any(is_address) {
+        return emit(lowering, site, place, ty, operands);
+    }
+    // The first piece keeps the alignment of the whole.
+    let (first, rest) = operands[..needed].split_at(1 << needed.ilog2());
+    let size = |elements: &[Operand]| ty.size() * elements.len() as u32;
+    emit(lowering, Site { size: size(first), ..site }, place, ty, first)?;
+    let last = Site { offset: site.offset + i64::from(size(first)), size: size(rest), align: 1, ..site };
+    if rest.is_empty() { Ok(()) } else { emit(lowering, last, place, ty, rest) }
+}
+
+fn emit(lowering: &mut Lowering, site: Site, place: [Value; 2], ty: Type, operands: &[Operand]) -> Result {
+    let is_load = site.kind == AccessKind::Read;
     let (element, values): (Type, Vec<Value>) = match ty {
         Type::B128 => (Type::B64, lowering.halves(&operands[0])?.to_vec()),
         _ if is_load => (ty, operands.iter().map(|to| lowering.output(to, extended(ty))).collect::<Result<_>>()?),

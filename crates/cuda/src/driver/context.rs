@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::{DEVICE, State, device, state};
 use crate::abi::{Entry, Out, entries};
 use crate::caller;
-use crate::error::{CONTEXT_IS_DESTROYED, INVALID_CONTEXT, INVALID_VALUE, NOT_INITIALIZED, Result, UNSUPPORTED_LIMIT};
+use crate::error::{CONTEXT_IS_DESTROYED, INVALID_CONTEXT, INVALID_VALUE, Result, UNSUPPORTED_LIMIT};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuCtxCreate_v2 => create,
@@ -99,8 +99,8 @@ impl Entered {
 
 impl State {
     pub(super) fn current(&self) -> Result<Handle> {
+        self.check_started()?;
         match top() {
-            _ if !self.initialized => Err(caller::because(NOT_INITIALIZED, "`cuInit` has not been called")),
             Handle(0) => Err(caller::because(INVALID_CONTEXT, "this thread has no current context")),
             context if self.contexts.contains_key(&context) => Ok(context),
             _ => Err(CONTEXT_IS_DESTROYED),

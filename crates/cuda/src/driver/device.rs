@@ -1,10 +1,11 @@
 //! The driver itself, and its one device.
 
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use host::DriverError;
 
-use super::{VERSION, arch, attributes, memory, state};
+use super::{State, VERSION, arch, attributes, memory, state};
 use crate::abi::{Entry, Out, Text, entries};
 use crate::error::{self, INVALID_DEVICE, INVALID_VALUE, NOT_INITIALIZED, Result};
 use crate::{caller, process, stack};
@@ -32,11 +33,12 @@ const NAME: &str = "warpgrind virtual GPU";
 const BUS_ID: &str = "0000:00:00.0";
 const UUID: [u8; 16] = *b"warpgrind-gpu-00";
 
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
 /// Fails unless the driver has been started and `device` is the one that there is.
 pub(super) fn check(device: i32) -> Result {
-    if !state().initialized {
-        Err(caller::because(NOT_INITIALIZED, "`cuInit` has not been called"))
-    } else if device != 0 {
+    state().check_started()?;
+    if device != 0 {
         Err(caller::because(INVALID_DEVICE, format!("there is one device, and no device {device}")))
     } else {
         Ok(())
@@ -47,8 +49,26 @@ fn init(flags: u32) -> Result {
     if flags != 0 {
         return Err(INVALID_VALUE);
     }
-    state().initialized = true;
-    Ok(())
+    extern "C" fn forked() {
+        IS_FORKED.store(true, Relaxed);
+    }
+    let mut state = state();
+    if !std::mem::replace(&mut state.initialized, true) {
+        // SAFETY: the handler only sets a flag, and this library is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+    }
+    state.check_started()
+}
+
+impl State {
+    /// As with NVIDIA's driver, a child cannot use one that its parent has started.
+    pub(super) fn check_started(&self) -> Result {
+        match (self.initialized, IS_FORKED.load(Relaxed)) {
+            (false, _) => Err(caller::because(NOT_INITIALIZED, "`cuInit` has not been called")),
+            (_, true) => Err(caller::because(NOT_INITIALIZED, "the process was forked from one that had used CUDA")),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Only NVIDIA's own libraries ask for these tables, and a runtime does so only if it could not be redirected.

@@ -82,7 +82,7 @@ impl Function {
                 .directive(directive)
                 .map(|sizes| [0, 1, 2].map(|axis| sizes.get(axis).map_or(1, |&size| size as u32)))
         };
-        let threads = block("reqntid").or(block("maxntid")).map_or(u64::MAX, host::volume).min(MAX_THREADS.into());
+        let threads = kernel.most_threads().unwrap_or(MAX_THREADS);
         let attributes = std::array::from_fn(|which| {
             AtomicI32::new(match which as u32 {
                 attribute::MAX_THREADS => threads as i32,

@@ -30,6 +30,7 @@ fn launch(call: Call, request: LaunchRequest) -> Result {
     };
     let launched = prepared.and_then(|prepared| {
         if let Prepared::Unchecked(_) = prepared {
+            kernel.iter().for_each(|kernel| kernel.runs_unchecked());
             let wanted = kernel.as_ref().filter(|_| session().may_spare_arrays());
             caller::quietly(|| {
                 let arguments = wanted.and_then(|kernel| request.arguments(&parameters_of(kernel.function)?).ok());
@@ -101,7 +102,7 @@ fn explain(error: DriverError, kernel: Option<&Kernel>, request: &LaunchRequest)
     let limit = |which| {
         fetch(|value| BACKEND.cuFuncGetAttribute(value, which, kernel.function)).map_or(u32::MAX, |value| value as u32)
     };
-    let (threads, dynamic_shared) = (limit(attribute::MAX_THREADS), limit(attribute::MAX_DYNAMIC_SHARED));
+    let (threads, dynamic_shared) = (kernel.most_threads().unwrap_or(u32::MAX), limit(attribute::MAX_DYNAMIC_SHARED));
     let limits = KernelLimits { threads, dynamic_shared, required_block: None };
     launch_rules::violation(&request.config.geometry(), &limits).map_or(error, |reason| caller::because(error, reason))
 }

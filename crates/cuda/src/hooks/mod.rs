@@ -17,6 +17,7 @@ mod refusal;
 mod stand_in;
 mod stream;
 mod transfer;
+mod tuning;
 mod unmodelled;
 
 use host::{Handle, Progress, Wait};
@@ -40,6 +41,7 @@ pub const ENTRIES: &[&[Entry]] = &[
     module::ENTRIES,
     stream::ENTRIES,
     transfer::ENTRIES,
+    tuning::ENTRIES,
     unmodelled::ENTRIES,
     WATCHED,
 ];

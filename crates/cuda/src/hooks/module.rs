@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 use super::{BACKEND, drain};
 use crate::abi::{Argument, Call, Entry, In, Layer, Out, Text, Words, entries, fetch, id};
 use crate::error::Result;
-use crate::launch_rules::attribute;
 use crate::process::{self, session};
 use crate::source::{Lifetime, Problem, Source};
 use crate::{caller, driver};
@@ -26,7 +25,6 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuModuleEnumerateFunctions | cuLibraryEnumerateKernels => enumerate,
     cuKernelGetFunction => kernel_function,
     cuModuleGetGlobal_v2 | cuLibraryGetGlobal | cuLibraryGetManaged => variable,
-    cuFuncGetAttribute | cuKernelGetAttribute => function_attribute,
 ];
 
 /// `CU_LIBRARY_BINARY_IS_PRESERVED`.
@@ -260,17 +258,5 @@ fn variable(call: Call, address: Out<u64>, _size: Out<u64>, parent: Handle, name
     let kind = AllocationKind::Variable { name: name.string()?, owner };
     let variable = Allocation { start, size: bytes, padding: 0, kind, context: BACKEND.context() };
     session().variable_exposed(module.as_ref(), variable);
-    Ok(())
-}
-
-/// Libraries choose a launch's shape by the version of the kernel's PTX, so it must be that of the PTX that runs.
-fn function_attribute(call: Call, value: Out<i32>, which: u32, handle: Handle) -> Result {
-    call.forward()?;
-    if which == attribute::PTX_VERSION
-        && process::is_checking()
-        && let Some(Kernel { code: Ok(code), .. }) = kernel(handle).as_deref()
-    {
-        value.set(code.module.ptx.arch() as i32)?;
-    }
     Ok(())
 }

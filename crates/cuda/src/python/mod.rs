@@ -7,7 +7,7 @@ mod triton;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use report::Kind;
-use report::wire::{Event, TestId};
+use report::wire::{Event, Settings, TestId};
 
 pub use frames::with_python_frames;
 
@@ -15,6 +15,25 @@ use crate::abi::Text;
 use crate::{hooks, process};
 
 static HAS_HOOKS: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = offer_hooks;
+
+/// Puts the hooks first on Python's path. Each process does that for itself, since scripts often set the path anew.
+extern "C" fn offer_hooks() {
+    const VARIABLE: &str = "PYTHONPATH";
+    let settings = Settings::from_environment().ok().filter(|settings| settings.run.is_some());
+    let Some(hooks) = settings.and_then(|settings| settings.python_hooks()) else { return };
+    let old = std::env::var_os(VARIABLE).filter(|path| !path.is_empty());
+    let others = old.iter().flat_map(std::env::split_paths).filter(|folder| *folder != hooks);
+    if let Ok(path) = std::env::join_paths([hooks.clone()].into_iter().chain(others))
+        && old.is_none_or(|old| old != path)
+    {
+        // SAFETY: this library is loaded before the program starts, so there is no other thread.
+        unsafe { std::env::set_var(VARIABLE, path) };
+    }
+}
 
 /// Whether the process holds an interpreter.
 pub fn is_present() -> bool {
@@ -29,7 +48,7 @@ pub fn driver_started() {
     let (message, cure) = match (HAS_HOOKS.load(Relaxed), frames::is_ready()) {
         (false, _) if is_running => (
             "Python started without warpgrind's hooks, so its kernels may go unchecked and its memory pools hide errors",
-            "use Python 3.10 or later, without `-I`, `-E` or `-S`, and keep the entry that warpgrind adds to PYTHONPATH",
+            "use Python 3.10 or later, and leave out `-I`, `-E` and `-S`",
         ),
         (true, false) => {
             ("warpgrind cannot read this Python's stacks, so reports lack its frames", "use CPython 3.10 to 3.14")

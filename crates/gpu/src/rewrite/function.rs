@@ -172,7 +172,11 @@ impl<'a> Writer<'a> {
         {
             access.size = Size::Fixed(size);
         }
-        let Operand::Address(base, offset) = &self.body.instruction(at).operands[access.operand] else { return None };
+        let instruction = self.body.instruction(at);
+        if let Size::Fixed(size) = &mut access.size {
+            *size = *size / instruction.mnemonic.vector * self.body.needed_elements(instruction);
+        }
+        let Operand::Address(base, offset) = &instruction.operands[access.operand] else { return None };
         let pointer = self.plan.pointer(at, access.operand);
         let extent = self.extent(pointer.origin);
         // Only a computed place in a kernel's parameter can be wrong; the assembler checks the others.

@@ -78,8 +78,8 @@ impl Occupancy {
     /// The register limit for a kernel that has `original` registers and allows blocks of `most_threads`.
     pub fn registers(self, original: u32, most_threads: u32) -> u32 {
         let legal = PER_LANE / most_threads.div_ceil(4 * 32).max(1) / 8 * 8;
-        let wanted = if self == Occupancy::Traded { register_limit(original * 3 / 2).min(legal) } else { 0 };
-        wanted.max(register_limit(original))
+        let wanted = if self == Occupancy::Traded { register_limit(original * 3 / 2) } else { 0 };
+        wanted.max(register_limit(original)).min(legal)
     }
 }
 

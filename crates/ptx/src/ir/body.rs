@@ -1,8 +1,9 @@
 //! What stands between a function's braces.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use super::{InstId, Instruction, LabelId, LocId, RegId, Type, VarId, Variable};
+use super::{InstId, Instruction, LabelId, LocId, Opcode, Operand, RegId, Space, Type, VarId, Variable};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Body {
@@ -21,6 +22,8 @@ pub struct Body {
     pub locs: Vec<Loc>,
     /// The textual order of everything, for printing.
     pub statements: Vec<Statement>,
+    /// Whether any instruction reads each register.
+    pub(crate) is_read: OnceLock<Vec<bool>>,
 }
 
 /// `.reg .b32 name;` or `.reg .b32 name<count>;`. The name is unique in its function, whatever scope it had.
@@ -93,6 +96,29 @@ impl Body {
             destination.for_each_reg(&mut |reg| writes[reg.index()] = writes[reg.index()].saturating_add(1));
         }
         writes
+    }
+
+    /// How many elements of its vector a load or store needs. Compilers widen a load from shared memory as far as its
+    /// alignment allows, even past the end of the array, and leave the last elements unread.
+    pub fn needed_elements(&self, instruction: &Instruction) -> u32 {
+        let mnemonic = &instruction.mnemonic;
+        if mnemonic.opcode != Opcode::Ld
+            || mnemonic.vector == 1
+            || mnemonic.space() != Space::Shared
+            || mnemonic.is_strong()
+        {
+            return mnemonic.vector;
+        }
+        let is_read = self.is_read.get_or_init(|| {
+            let mut is_read = vec![false; self.registers.len()];
+            let sources = self.instructions.iter().flat_map(Instruction::sources);
+            sources.for_each(|source| source.for_each_reg(&mut |reg| is_read[reg.index()] = true));
+            self.in_register.iter().for_each(|(_, reg)| is_read[reg.index()] = true);
+            is_read
+        });
+        let elements = instruction.destination().map_or(&[][..], Operand::elements);
+        let last = elements.iter().rposition(|element| element.reg().is_some_and(|reg| is_read[reg.index()]));
+        last.map_or(mnemonic.vector, |last| last as u32 + 1)
     }
 
     /// Which parameter of the function `variable` is.

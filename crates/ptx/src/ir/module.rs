@@ -8,6 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Body, FunctionId, GlobalId, Space, Symbol, Type};
 use crate::ParseError;
 
+/// In a block, on any device.
+const MOST_THREADS: u64 = 1024;
+
 /// One PTX text, or several linked together.
 #[derive(Debug)]
 pub struct Module {
@@ -111,6 +114,12 @@ impl Function {
 
     pub fn directive(&self, name: &str) -> Option<&[u64]> {
         self.directives.iter().find(|(own, _)| own == name).map(|(_, values)| values.as_slice())
+    }
+
+    /// The most threads in a block, if the kernel has launch bounds.
+    pub fn most_threads(&self) -> Option<u32> {
+        let sizes = self.directive("reqntid").or(self.directive("maxntid"))?;
+        Some(sizes.iter().copied().fold(1, u64::saturating_mul).min(MOST_THREADS) as u32)
     }
 
     /// The bytes that each parameter takes in a kernel's argument buffer.

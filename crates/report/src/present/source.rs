@@ -18,7 +18,11 @@ const LIBRARY_FOLDERS: [&str; 8] = [
 /// Whether a file belongs to the system, the CUDA toolkit or an installed package, and not to the user.
 pub fn is_library(file: &str) -> bool {
     let is_toolkit_folder = |folder: &Path| folder.ends_with("include") && folder.join("cuda_runtime.h").exists();
-    LIBRARY_FOLDERS.iter().any(|folder| file.contains(folder)) || Path::new(file).ancestors().any(is_toolkit_folder)
+    // Python names code that has no file so.
+    let is_generated = file.starts_with('<');
+    is_generated
+        || LIBRARY_FOLDERS.iter().any(|folder| file.contains(folder))
+        || Path::new(file).ancestors().any(is_toolkit_folder)
 }
 
 /// The path without `..`, and relative to `base` if it lies there.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use channel::{Counts, Receiver, Sender};
 pub(crate) use settings::from_name;
-pub use settings::{Check, Checks, Driver, Engine, LIBRARY_VARIABLE, Settings, SettingsError};
+pub use settings::{Check, Checks, Driver, Engine, LIBRARY_VARIABLE, PYTHON_FOLDER, Settings, SettingsError};
 
 use crate::{Finding, Frame, Kind};
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// Holds the path of the preloaded library.
 pub const LIBRARY_VARIABLE: &str = "WARPGRIND_LIBRARY";
+pub const PYTHON_FOLDER: &str = "python";
 const RUN: &str = "WARPGRIND_RUN";
 const ENGINE: &str = "WARPGRIND_ENGINE";
 const DRIVER: &str = "WARPGRIND_DRIVER";
@@ -143,6 +144,11 @@ impl Settings {
             arch: parse(ARCH, value(ARCH), |text| text.parse().ok())?,
             seed: parse(SEED, value(SEED), |text| text.parse().ok())?,
         })
+    }
+
+    /// The folder of the hooks for Python, which lies beside the library's.
+    pub fn python_hooks(&self) -> Option<PathBuf> {
+        Some(self.library.as_ref()?.parent()?.with_file_name(PYTHON_FOLDER))
     }
 
     /// Every variable, so that none is inherited from an outer run. An empty value stands for an absent one.

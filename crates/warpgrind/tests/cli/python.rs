@@ -55,9 +55,27 @@ fn the_users_own_start_up_and_path_stay_as_they_are() {
 }
 
 #[test]
+fn a_script_that_sets_the_path_anew_keeps_the_hooks() {
+    let mut command = support::warpgrind();
+    command
+        .args(CPU)
+        .args(["env", "PYTHONPATH=."])
+        .arg(support::python())
+        .args([&fixture("python/fill.py"), "overrun"]);
+    Run::of(&mut command).expect(1, &["python/fill.py:10", "python/fill.py:38"]);
+}
+
+#[test]
 fn a_python_that_skips_the_hooks_is_warned_of() {
     let script = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)";
     Run::of(python(CPU).args(["-I", "-c", script])).expect(0, &["warning: Python started without warpgrind's hooks"]);
+}
+
+#[test]
+fn a_forked_child_cannot_use_its_parents_driver() {
+    let script = "import ctypes, os; cuda = ctypes.CDLL('libcuda.so.1'); cuda.cuInit(0)\n\
+                  print(os.waitstatus_to_exitcode(os.wait()[1])) if os.fork() else os._exit(cuda.cuInit(0))";
+    assert_eq!(Run::of(python(CPU).args(["-c", script])).stdout, "3\n");
 }
 
 #[test]
@@ -66,7 +84,9 @@ fn a_client_that_the_hooks_do_not_fit_still_runs() {
     for package in ["cupy", "numba", "numba/cuda", "triton", "torch"] {
         write(folder.path(), &format!("{package}/__init__.py"), "");
     }
-    let script = "import cupy, numba.cuda, triton, torch, ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0); print('ran')";
+    // The real numba-cuda would take the place of the empty one.
+    let script = "import sys; sys.meta_path[:] = [own for own in sys.meta_path if 'Numba' not in repr(own)]\n\
+                  import cupy, numba.cuda, triton, torch, ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0); print('ran')";
     let run = Run::of(python(CPU).args(["-c", script]).env("PYTHONPATH", folder.path()));
     run.expect(0, &["do not fit this version of CuPy", "do not fit this version of numba-cuda"]);
     assert_eq!(run.stdout, "ran\n");
