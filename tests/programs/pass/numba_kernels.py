@@ -42,6 +42,11 @@ def count_empty(out, tuples):
     out[0] = len(tuples) + len(tuples[0])
 
 
+@vectorize(["float32(float32, float32)"], target="cuda")
+def add(a, b):
+    return a + b
+
+
 # The grid's barrier is in NVIDIA's device runtime.
 @cuda.jit
 def reverse(scratch, out):
@@ -73,5 +78,4 @@ assert out.copy_to_host().tolist() == [15] * 7
 count_empty[1, 1](out, ((), (), ()))
 assert out[0] == 3
 
-add = vectorize(["float32(float32, float32)"], target="cuda")(lambda a, b: a + b)
 assert add(np.float32(1), np.ones(3, np.float32)).tolist() == [2, 2, 2]
