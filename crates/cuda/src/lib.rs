@@ -9,6 +9,7 @@
 
 mod abi;
 mod caller;
+mod closed;
 mod compilers;
 mod debugger;
 mod driver;

@@ -29,6 +29,7 @@ pub const UNIT_SEPARATOR: &str = "\n// warpgrind: next unit\n";
 #[derive(Clone, Debug)]
 pub enum Problem {
     NoPtx,
+    Closed,
     Damaged(ImageError),
     Unparsable(ptx::ParseError),
 }
@@ -37,6 +38,7 @@ impl Problem {
     pub fn cause(&self) -> String {
         match self {
             Self::NoPtx => "no PTX in the binary".to_owned(),
+            Self::Closed => "it belongs to one of NVIDIA's closed libraries".to_owned(),
             Self::Damaged(error) => error.to_string(),
             Self::Unparsable(error) => format!("its PTX does not parse ({error})"),
         }
@@ -48,6 +50,7 @@ impl Problem {
                 "rebuild with `-lineinfo`, which keeps the PTX (`NVCC_APPEND_FLAGS=-lineinfo` reaches any build \
                  system), or with `-arch=sm_90` in place of a target that is only `code=sm_90`"
             }
+            Self::Closed => "with a GPU, use `--engine gpu`",
             Self::Damaged(_) => "rebuild the program, or replace the file that the module came from",
             Self::Unparsable(_) => "correct the PTX; if `ptxas` accepts it, please report it as a gap in warpgrind",
         }
@@ -63,7 +66,7 @@ pub enum Lifetime {
 
 pub struct Source {
     /// The image, and then the separately compiled objects that it was linked from.
-    parts: Result<Vec<Cow<'static, [u8]>>, ImageError>,
+    parts: Result<Vec<Cow<'static, [u8]>>, Problem>,
     module: OnceLock<Result<Arc<ptx::Module>, Problem>>,
 }
 
@@ -72,13 +75,18 @@ impl Source {
         Self { parts: Ok(vec![bytes.into()]), module: OnceLock::new() }
     }
 
+    /// Stands for an image of one of NVIDIA's closed libraries, which is never read.
+    pub fn closed() -> Self {
+        Self { parts: Err(Problem::Closed), module: OnceLock::new() }
+    }
+
     /// # Safety
     /// `image` points to a fatbin wrapper, a fatbin, a cubin or a C string, for as long as `lifetime` says. With
     /// `Lifetime::UntilUnloaded`, the source is not used after that.
     pub unsafe fn from_pointer(image: usize, lifetime: Lifetime) -> Self {
         let part = |start| {
             // SAFETY: the caller's promise, which covers the images that a wrapper points to.
-            let bytes = unsafe { bytes_at(start) }?;
+            let bytes = unsafe { bytes_at(start) }.map_err(Problem::Damaged)?;
             Ok(if lifetime == Lifetime::Call { Cow::Owned(bytes.to_vec()) } else { Cow::Borrowed(bytes) })
         };
         // SAFETY: the caller's promise.
@@ -100,7 +108,7 @@ impl Source {
 
     /// One text for each separately compiled unit.
     pub fn texts(&self, arch: u32) -> Result<Vec<String>, Problem> {
-        let parts = self.parts.as_ref().map_err(|error| Problem::Damaged(error.clone()))?;
+        let parts = self.parts.as_ref().map_err(Clone::clone)?;
         let (image, objects) = parts.split_at(1);
         for parts in [objects, image] {
             let found = parts.iter().filter_map(|part| image::read(part).and_then(|image| image.ptx(arch)).transpose());

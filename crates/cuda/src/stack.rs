@@ -43,8 +43,9 @@ pub fn capture() -> Stack {
     crate::python::with_python_frames(capture_native())
 }
 
+/// Likewise, without Python's.
 #[inline(never)]
-fn capture_native() -> Stack {
+pub fn capture_native() -> Stack {
     let marker = 0u8;
     let stack_pointer = std::hint::black_box(&raw const marker) as usize;
     let mut stacks = STACKS.lock();

@@ -1,4 +1,4 @@
-//! Takes out the loads that threads make only as idle replicas of another thread.
+//! Rewrites the accesses that threads make only as replicas of another thread, so that they race with nothing.
 //!
 //! Where a tensor has fewer elements than the block has threads, Triton has several threads load each element, and
 //! only one of them store its result. In a kernel that works in place, the others' loads race with that store. It is
@@ -10,6 +10,10 @@
 //!
 //! Such a load gets a guard that leaves them out, which changes neither a result nor the bytes that are read. Both
 //! analyses ignore the order of instructions, and take an instruction that they do not know to need all its operands.
+//!
+//! Replicas also all store their element when a tensor passes through shared memory. After a reduction their values may
+//! differ in rounding, and any of them will do. So a shared store that several lanes make to one address becomes a
+//! relaxed one, which says just that.
 
 use std::array::from_fn;
 
@@ -22,48 +26,42 @@ type ThreadBits = u16;
 const ALL: ThreadBits = 1023;
 const LANE: ThreadBits = 31;
 
-/// The text, with each idle load narrowed. Every line keeps its number.
-pub fn narrow_loads(text: &str) -> Result<String, ParseError> {
+/// The text, with its replicas' accesses rewritten. Every line keeps its number.
+pub fn rewrite(text: &str) -> Result<String, ParseError> {
     let module = Module::parse(text.to_owned())?;
-    let (mut narrowed, mut copied) = (String::new(), 0);
+    let (mut rewritten, mut copied) = (String::new(), 0);
     for kernel in module.kernels() {
         let body = module.body(kernel)?;
-        for (load, bits) in idle_loads(body) {
-            let Some(length) = text[load.position..].find(';').filter(|_| load.position >= copied) else { continue };
-            let statement = &text[load.position..=load.position + length];
-            let (guard, rest) = statement.split_at(statement.find(&*load.mnemonic.text).unwrap_or(0));
-            let (and, old) = match guard.trim().strip_prefix('@') {
-                Some(old) => (".and", format!(", {old}")),
-                None => ("", String::new()),
+        let ties = ties(body);
+        let unneeded = unneeded(body, &ties);
+        for access in body.instructions.iter().filter(|own| !own.mnemonic.is_strong()) {
+            let Some(statement) = text[access.position..].split_inclusive(';').next() else { continue };
+            let free = inputs_of_place(access).iter().fold(ALL, |bits, reg| bits & !union(ties[reg.index()].may));
+            let idle = results(access).iter().fold(free, |bits, reg| bits & unneeded[reg.index()]);
+            let replacement = match (access.opcode(), access.mnemonic.space()) {
+                (Opcode::Ld, Space::Global) if idle != 0 => narrowed(statement, access, idle),
+                (Opcode::St, Space::Shared) if free & LANE != 0 && access.mnemonic.modifiers.is_empty() => {
+                    statement.replacen("st.", "st.relaxed.cta.", 1)
+                }
+                _ => continue,
             };
-            narrowed += &text[copied..load.position];
-            narrowed += &format!(
-                "{{ .reg .b32 %wg_bits; .reg .pred %wg_busy; mov.u32 %wg_bits, %tid.x; \
-                 and.b32 %wg_bits, %wg_bits, {bits}; setp.eq{and}.u32 %wg_busy, %wg_bits, 0{old}; @%wg_busy {rest} }}"
-            );
-            copied = load.position + statement.len();
+            if let Some(between) = text.get(copied..access.position) {
+                rewritten.extend([between, &replacement]);
+                copied = access.position + statement.len();
+            }
         }
     }
-    Ok(narrowed + &text[copied..])
+    Ok(rewritten + &text[copied..])
 }
 
-/// Each with the bits of the threads in which it is idle.
-fn idle_loads(body: &Body) -> Vec<(&Instruction, ThreadBits)> {
-    let ties = ties(body);
-    let unneeded = unneeded(body, &ties);
-    let is_plain_load = |own: &&Instruction| {
-        own.opcode() == Opcode::Ld && own.mnemonic.space() == Space::Global && !own.mnemonic.is_strong()
-    };
-    let bits = |load: &Instruction| {
-        let unneeded = results(load).iter().fold(ALL, |bits, reg| bits & unneeded[reg.index()]);
-        inputs(load).iter().fold(unneeded, |bits, reg| bits & !union(ties[reg.index()].may))
-    };
-    body.instructions
-        .iter()
-        .filter(is_plain_load)
-        .map(|load| (load, bits(load)))
-        .filter(|&(_, bits)| bits != 0)
-        .collect()
+/// A load's statement, for the threads that have none of these bits set.
+fn narrowed(statement: &str, load: &Instruction, bits: ThreadBits) -> String {
+    let (guard, rest) = statement.split_at(statement.find(&*load.mnemonic.text).unwrap_or(0));
+    let (and, old) = guard.trim().strip_prefix('@').map_or(("", String::new()), |old| (".and", format!(", {old}")));
+    format!(
+        "{{ .reg .b32 %wg_bits; .reg .pred %wg_busy; mov.u32 %wg_bits, %tid.x; \
+         and.b32 %wg_bits, %wg_bits, {bits}; setp.eq{and}.u32 %wg_busy, %wg_bits, 0{old}; @%wg_busy {rest} }}"
+    )
 }
 
 /// How each of a register's low bits is tied to `%tid.x`.
@@ -173,8 +171,17 @@ fn lanes_crossed(shuffle: &Instruction) -> ThreadBits {
 }
 
 fn inputs(instruction: &Instruction) -> Vec<RegId> {
+    with_guard(instruction, instruction.sources())
+}
+
+/// What decides whether and where a load or a store is made.
+fn inputs_of_place(access: &Instruction) -> Vec<RegId> {
+    with_guard(access, access.sources().get(..1).unwrap_or_default())
+}
+
+fn with_guard(instruction: &Instruction, sources: &[Operand]) -> Vec<RegId> {
     let mut registers: Vec<RegId> = instruction.guard.iter().map(|guard| guard.predicate).collect();
-    instruction.sources().iter().for_each(|source| source.for_each_reg(&mut |reg| registers.push(reg)));
+    sources.iter().for_each(|source| source.for_each_reg(&mut |reg| registers.push(reg)));
     registers
 }
 
@@ -206,32 +213,38 @@ mod tests {
         )
     }
 
-    fn idle(text: &str) -> Vec<ThreadBits> {
-        let module = Module::parse(text.to_owned()).unwrap();
-        idle_loads(module.body(module.kernel("k").unwrap()).unwrap()).into_iter().map(|(_, bits)| bits).collect()
+    /// The bits by which the first load is narrowed.
+    fn idle(text: &str) -> Option<ThreadBits> {
+        rewrite(text).unwrap().split_once("%wg_bits, %wg_bits, ")?.1.split_once(';')?.0.parse().ok()
     }
 
     #[test]
     fn replicas_whose_values_go_nowhere_are_idle() {
-        assert_eq!(idle(&kernel(15, "add.s32 %r2, %r2, 1;", 112)), [112]);
-        assert_eq!(idle(&kernel(15, "shfl.sync.bfly.b32 %r2, %r2, 16, 31, -1;", 112)), [96]);
-        assert_eq!(idle(&kernel(15, "shfl.sync.bfly.b32 %r2, %r2, 8, 31, -1;", 112)), [112]);
+        assert_eq!(idle(&kernel(15, "add.s32 %r2, %r2, 1;", 112)), Some(112));
+        assert_eq!(idle(&kernel(15, "shfl.sync.bfly.b32 %r2, %r2, 16, 31, -1;", 112)), Some(96));
+        assert_eq!(idle(&kernel(15, "shfl.sync.bfly.b32 %r2, %r2, 8, 31, -1;", 112)), Some(112));
     }
 
     #[test]
     fn a_load_of_other_bytes_or_with_another_use_is_kept() {
-        assert_eq!(idle(&kernel(127, "", 112)), []);
-        assert_eq!(idle(&kernel(15, "st.global.b32 [%rd0], %r2;", 112)), []);
-        assert_eq!(idle(&kernel(15, "bar.sync %r2;", 112)), []);
+        assert_eq!(idle(&kernel(127, "", 112)), None);
+        assert_eq!(idle(&kernel(15, "st.global.b32 [%rd0], %r2;", 112)), None);
+        assert_eq!(idle(&kernel(15, "bar.sync %r2;", 112)), None);
     }
 
     #[test]
     fn the_narrowed_load_keeps_its_guard_and_its_line() {
         let text = kernel(15, "", 112);
-        let narrowed = narrow_loads(&text).unwrap();
+        let narrowed = rewrite(&text).unwrap();
         assert!(
             narrowed.contains("setp.eq.and.u32 %wg_busy, %wg_bits, 0, %p0; @%wg_busy ld.global.b32 %r2, [%rd1]; }")
         );
-        assert_eq!((narrowed.lines().count(), idle(&narrowed)), (text.lines().count(), vec![]));
+        assert_eq!(narrowed.lines().count(), text.lines().count());
+    }
+
+    #[test]
+    fn only_a_shared_store_that_lanes_repeat_is_relaxed() {
+        let is_relaxed = |index| rewrite(&kernel(index, "st.shared.b32 [%r1], %r2;", 0)).unwrap().contains("relaxed");
+        assert_eq!([15, 31].map(is_relaxed), [true, false]);
     }
 }

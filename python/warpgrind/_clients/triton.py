@@ -42,17 +42,17 @@ def _key_by_file(jit: ModuleType) -> None:
     jit.JITCallable.cache_key = property(cache_key)
 
 
-@_TRITON.after("triton.backends.nvidia.compiler", "a small kernel that works in place may be said to race")
-def _narrow_idle_loads(compiler: ModuleType) -> None:
+@_TRITON.after("triton.backends.nvidia.compiler", "kernels with small tensors may be said to race")
+def _rewrite_replicas(compiler: ModuleType) -> None:
     """`crates/ptx/src/replicas.rs` says why."""
     answer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
-    narrow = _native.function("warpgrind_narrow_loads", None, ctypes.c_char_p, answer)
+    rewrite = _native.function("warpgrind_rewrite_replicas", None, ctypes.c_char_p, answer)
 
     @_hooks.wrap(compiler.CUDABackend, "make_ptx")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:
         versions = [original(*args, **kwargs)]
-        with _TRITON.guard("a small kernel that works in place may be said to race"):
-            narrow(versions[0].encode(), answer(lambda at, size: versions.append(ctypes.string_at(at, size).decode())))
+        with _TRITON.guard("kernels with small tensors may be said to race"):
+            rewrite(versions[0].encode(), answer(lambda at, size: versions.append(ctypes.string_at(at, size).decode())))
         return versions[-1]
 
 

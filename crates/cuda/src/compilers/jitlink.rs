@@ -115,7 +115,9 @@ impl Link {
 
 extern "C" fn create<const COPY: usize>(handle: Out<usize>, count: u32, given: In<Text>) -> Status {
     let status = (JitLink::of(COPY).nvJitLinkCreate)(handle, count, given);
-    if let (0, Ok(handle)) = (status, handle.get()) {
+    if let (0, Ok(handle)) = (status, handle.get())
+        && !crate::closed::is_calling()
+    {
         LINKS.lock().insert(handle, Link { options: options(count as usize, given), ..Link::default() });
     }
     status

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use super::{COPIES, Entries, Status, Tap, answer, entries, options, output, with_options};
 use crate::abi::{In, Out, Text};
+use crate::closed;
 
 entries!(Nvrtc {
     nvrtcCreateProgram(Out<usize>, Text, Text, c_int, usize, usize);
@@ -52,6 +53,9 @@ impl Entries for Nvrtc {
 
 impl Nvrtc {
     fn cubin(&self, program: usize) -> Option<Vec<u8>> {
+        if closed::is_calling() {
+            return None;
+        }
         let cubin = output(program, self.nvrtcGetCUBINSize, self.nvrtcGetCUBIN)?;
         let ptx = output(program, self.nvrtcGetPTXSize, self.nvrtcGetPTX)?;
         image::with_ptx(&cubin, CStr::from_bytes_until_nul(&ptx).ok().filter(|ptx| !ptx.is_empty())?.to_bytes())
@@ -66,7 +70,7 @@ extern "C" fn create<const COPY: usize>(
     headers: usize,
     header_names: usize,
 ) -> Status {
-    let edited = EDITOR.get().filter(|_| !source.is_null()).map(|edit| edit(source, name));
+    let edited = EDITOR.get().filter(|_| !source.is_null() && !closed::is_calling()).map(|edit| edit(source, name));
     let source = edited.filter(|edited| !edited.is_null()).unwrap_or(source);
     (Nvrtc::of(COPY).nvrtcCreateProgram)(program, source, name, header_count, headers, header_names)
 }
@@ -74,7 +78,8 @@ extern "C" fn create<const COPY: usize>(
 extern "C" fn compile<const COPY: usize>(program: usize, count: c_int, given: In<Text>) -> Status {
     let compile = Nvrtc::of(COPY).nvrtcCompileProgram;
     let mut options = options(count.max(0) as usize, given);
-    if options.len() as c_int != count || options.iter().any(|option| LINE_OPTIONS.contains(&option.as_c_str())) {
+    let has_lines = options.iter().any(|option| LINE_OPTIONS.contains(&option.as_c_str()));
+    if options.len() as c_int != count || has_lines || closed::is_calling() {
         return compile(program, count, given);
     }
     options.push(LINE_OPTIONS[0].into());

@@ -150,7 +150,8 @@ fn load_file(call: Call, handle: Out<Handle>, path: Text) -> Result {
 /// The virtual driver has read the image already.
 fn loaded(handle: Handle, read: impl FnOnce() -> Source) {
     let shared = if process::real_driver().is_none() { driver::source(handle) } else { None };
-    let owner = Owner { source: shared.unwrap_or_else(|| Arc::new(read())), instances: Vec::new() };
+    let own = || Arc::new(if crate::closed::is_calling() { Source::closed() } else { read() });
+    let owner = Owner { source: shared.unwrap_or_else(own), instances: Vec::new() };
     let mut registry = REGISTRY.lock();
     registry.libraries.remove(&handle);
     registry.owners.insert(handle, owner);
