@@ -48,7 +48,12 @@ side = torch.cuda.Stream()
 torch.cuda.synchronize()
 with torch.cuda.stream(side):
     ones.copy_(torch.ones(100).pin_memory(), non_blocking=True)  #~ stream-race
+torch.empty(100, device="cuda")  # Its free orders nothing.
 total.copy_(ones)  #~ stream-race
+torch.cuda.synchronize()
+with torch.cuda.stream(side):
+    total.zero_()  #~ stream-race (cpu)
+total[:10].sum()  #~ stream-race (cpu)
 torch.cuda.synchronize()
 
 fill[(1,)](torch.empty(100, device="cuda"), 101)

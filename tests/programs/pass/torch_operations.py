@@ -82,6 +82,7 @@ def train(network, batch):
     return loss.item()
 
 
+torch.backends.cudnn.enabled = True
 network, batch = Network(), torch.randn(5, 4, 8)
 on_device = copy.deepcopy(network).cuda()
 assert abs(train(on_device, batch.cuda()) - train(network, batch)) < 1e-2

@@ -29,6 +29,13 @@ _KEPT = {
 }
 # They have one kernel for all devices, which goes on to choose one of the GPU's.
 _ADDED = ["aten::convolution", "aten::convolution_backward"]
+_BACKENDS = {
+    "_set_cudnn_enabled": False,
+    "_set_sdp_use_flash": False,
+    "_set_sdp_use_mem_efficient": False,
+    "_set_sdp_use_cudnn": False,
+    "_set_sdp_use_math": True,
+}
 _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
 # The kernels stay registered for as long as their library lives.
@@ -54,11 +61,21 @@ def install() -> None:
         for op, kernel in kernels.items():
             library.impl(op, kernel, "CUDA")
 
-    # Without these, PyTorch chooses operators that have a CPU kernel.
-    torch._C._set_cudnn_enabled(False)
-    torch.backends.cuda.enable_flash_sdp(False)
-    torch.backends.cuda.enable_mem_efficient_sdp(False)
-    torch.backends.cuda.enable_cudnn_sdp(False)
+    _fix_backends()
+
+
+def _fix_backends() -> None:
+    """Has PyTorch choose the operators that have a CPU kernel, whatever the program asks for."""
+    for setter, value in _BACKENDS.items():
+        getattr(torch._C, setter)(value)
+        setattr(torch._C, setter, _ignore)
+    vars(type(torch.backends.cudnn))["enabled"].setter = _ignore
+    # Its kernel only lets time pass.
+    torch._C._cuda_sleep = _ignore
+
+
+def _ignore(_: object) -> None:
+    pass
 
 
 def _operator(name: str) -> Any:
