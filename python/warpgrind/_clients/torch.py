@@ -22,7 +22,7 @@ def _see_through_pool(torch: ModuleType) -> None:
     if torch.version.cuda and _run.CHECKS:
         from . import torch_pool
 
-        torch_pool.install()
+        torch_pool.install(_TORCH)
 
 
 @_TORCH.after("torch", "its own operations on CUDA tensors need a GPU")

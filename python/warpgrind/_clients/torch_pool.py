@@ -47,12 +47,13 @@ class _Caching:
         self._code = ctypes.cast(library._ZN3c104cuda12device_countEv, ctypes.c_void_p)
         self._enable = torch._C._cuda_cudaCachingAllocator_enable
         self._lock = threading.Lock()
-        self._reasons = 0
+        # The first is that the hooks are not all in place yet.
+        self._reasons = 1
 
     def change(self, by: int) -> None:
         with self._lock:
             before, self._reasons = self._reasons, max(self._reasons + by, 0)
-            if by == 0 or bool(before) != bool(self._reasons):
+            if bool(before) != bool(self._reasons):
                 _claim(None if self._reasons else self._code)
                 self._enable(bool(self._reasons))
 
@@ -65,7 +66,7 @@ class _Caching:
             self.change(-1)
 
 
-def install() -> None:
+def install(client: _hooks.Client) -> None:
     caching = _Caching()
 
     def begin(original: Any, *args: Any, **kwargs: Any) -> None:
@@ -99,9 +100,8 @@ def install() -> None:
     for name in _BLOCK_CALLS:
         _wrap_binding(name, with_blocks)
     _wrap_binding("_cuda_cudaCachingAllocator_enable", lambda _original, _value: None)
-    _count_tensors()
-    # Nothing has changed for PyTorch until now, in case one of the above does not fit.
-    caching.change(0)
+    _count_tensors(client)
+    caching.change(-1)
 
 
 def _wrap_binding(name: str, wrapper: Any) -> None:
@@ -110,17 +110,18 @@ def _wrap_binding(name: str, wrapper: Any) -> None:
         setattr(torch.cuda.memory, name, getattr(torch._C, name))
 
 
-def _count_tensors() -> None:
+def _count_tensors(client: _hooks.Client) -> None:
     """Adds to the allocator's statistics the tensors that it no longer sees."""
 
     def statistics(original: Any, device: int) -> Any:
         usage = (ctypes.c_uint64 * (2 * len(_FIGURES)))()
         _usage(device, usage, False, False)
         result = original(device)
-        for names, figures in ((_BYTES, usage[: len(_FIGURES)]), (_COUNTS, usage[len(_FIGURES) :])):
-            for name in filter(result.__contains__, names):
-                for figure, amount in zip(_FIGURES, figures, strict=True):
-                    result[name]["all"][figure] += amount
+        with client.guard("its memory statistics leave tensors out"):
+            for names, figures in ((_BYTES, usage[: len(_FIGURES)]), (_COUNTS, usage[len(_FIGURES) :])):
+                for name in filter(result.__contains__, names):
+                    for figure, amount in zip(_FIGURES, figures, strict=True):
+                        result[name]["all"][figure] += amount
         return result
 
     def reset_peaks(original: Any, device: int) -> None:
