@@ -161,7 +161,7 @@ mod tests {
 
     #[inline(never)]
     fn through_a_helper() -> Stack {
-        black_box(capture())
+        black_box(capture_native())
     }
 
     #[test]

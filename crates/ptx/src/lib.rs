@@ -8,6 +8,7 @@
 pub mod cfg;
 pub mod derived;
 mod dwarf;
+pub mod exchange;
 mod ir;
 mod link;
 pub mod matrix;

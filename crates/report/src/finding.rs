@@ -225,3 +225,13 @@ pub struct Unchecked {
     pub launches: u64,
     pub reason: String,
 }
+
+impl Unchecked {
+    /// Joins the entry for the same kernel and reason, if there is one.
+    pub fn add_to(self, all: &mut Vec<Self>) {
+        match all.iter_mut().find(|known| known.kernel == self.kernel && known.reason == self.reason) {
+            Some(known) => known.launches += self.launches,
+            None => all.push(self),
+        }
+    }
+}

@@ -116,7 +116,7 @@ impl<'a> Collector<'a> {
                 }
             }
             Event::Unchecked { kernel, launches, reason } => {
-                self.add_unchecked(Unchecked { kernel: names::demangle(&kernel), launches, reason });
+                Unchecked { kernel: names::demangle(&kernel), launches, reason }.add_to(&mut self.unchecked);
             }
             Event::Fatal { message, cure, test } => {
                 let failure = Failure { message, cure };
@@ -161,13 +161,6 @@ impl<'a> Collector<'a> {
         self.group_of.insert(id, group);
         if is_new {
             self.waiting.push_back((group, Instant::now()));
-        }
-    }
-
-    fn add_unchecked(&mut self, new: Unchecked) {
-        match self.unchecked.iter_mut().find(|known| known.kernel == new.kernel && known.reason == new.reason) {
-            Some(known) => known.launches += new.launches,
-            None => self.unchecked.push(new),
         }
     }
 

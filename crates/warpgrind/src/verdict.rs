@@ -58,7 +58,8 @@ impl Outcome {
         } else if launches > 0 && unchecked_launches == launches && self.checks.any() && failures.is_empty() {
             failures.push(Failure::new(
                 "no launch could be checked",
-                "warpgrind needs the kernels' PTX; rebuild with `-lineinfo`, or with an `-arch` that keeps PTX, such as `sm_90`",
+                "warpgrind needs the kernels' PTX; rebuild with `-lineinfo`, or with an `-arch` that keeps PTX, such as \
+                 `sm_90`. PyTorch's own kernels and those of NVIDIA's libraries cannot be checked",
             ));
         }
         failures
@@ -66,15 +67,12 @@ impl Outcome {
 
     /// What the reader should know besides findings and failures.
     pub fn remarks(&self) -> Vec<String> {
+        let kernels = self.unchecked_by_short_name();
         let describe = |Unchecked { kernel, launches, reason }: &Unchecked| {
-            format!(
-                "`{}` was not checked in {}: {reason}",
-                names::shorten(kernel),
-                counted(*launches, "launch", "launches")
-            )
+            format!("`{kernel}` was not checked in {}: {reason}", counted(*launches, "launch", "launches"))
         };
-        let mut remarks: Vec<_> = self.unchecked.iter().take(MOST_UNCHECKED_LISTED).map(describe).collect();
-        if self.unchecked.len() > MOST_UNCHECKED_LISTED {
+        let mut remarks: Vec<_> = kernels.iter().take(MOST_UNCHECKED_LISTED).map(describe).collect();
+        if kernels.len() > MOST_UNCHECKED_LISTED {
             remarks.push(format!("`--report` lists all {} unchecked kernels", self.unchecked.len()));
         }
         if self.left_out > 0 {
@@ -99,6 +97,15 @@ impl Outcome {
             remarks.push(format!("the program exited with status {code}"));
         }
         remarks
+    }
+
+    /// The instances of a template read alike, so they share a line.
+    fn unchecked_by_short_name(&self) -> Vec<Unchecked> {
+        let mut kernels = Vec::new();
+        for own in &self.unchecked {
+            Unchecked { kernel: names::shorten(&own.kernel), ..own.clone() }.add_to(&mut kernels);
+        }
+        kernels
     }
 
     pub fn totals(&self) -> Totals {

@@ -3,8 +3,8 @@
 use origin::{Origin, Plan, TagValue};
 use parking_lot::Mutex;
 use ptx::cfg::Cfg;
-use ptx::derived;
 use ptx::{Body, FunctionId, GlobalId, InstId, Instruction, Module, Opcode, Operand, ParseError, Space, Symbol};
+use ptx::{derived, exchange};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::record::{SITES, Scope, Semantics};
@@ -42,6 +42,7 @@ pub struct Traits {
     pub surveyed: Mutex<FxHashSet<([u32; 3], u32)>>,
     /// For the sites that have been in a conflict.
     speculated: Mutex<FxHashMap<u32, bool>>,
+    shuffled: Mutex<FxHashMap<[u32; 2], bool>>,
     /// By number, from 1, and the other way round.
     sites: Mutex<(Vec<Calls>, FxHashMap<Calls, u32>)>,
 }
@@ -57,6 +58,7 @@ impl Traits {
             views: Vec::new(),
             surveyed: Mutex::default(),
             speculated: Mutex::default(),
+            shuffled: Mutex::default(),
             sites: Mutex::default(),
         };
         for (&function, plan) in plans {
@@ -144,6 +146,17 @@ impl Traits {
         *self.speculated.lock().entry(site).or_insert_with(|| {
             let first = self.calls_of(site).first().and_then(|&(function, at)| Some((module.body(function).ok()?, at)));
             first.is_some_and(|(body, at)| derived::may_be_speculated(body, body.instruction(at)))
+        })
+    }
+
+    /// Whether a shuffle orders the first site, a load, before the second, within a warp.
+    pub fn is_shuffled_before(&self, module: &Module, sites: [u32; 2]) -> bool {
+        *self.shuffled.lock().entry(sites).or_insert_with(|| {
+            let [Some((function, load)), Some((same, store))] = sites.map(|site| self.calls_of(site).first().copied())
+            else {
+                return false;
+            };
+            function == same && module.body(function).is_ok_and(|body| exchange::is_shuffled_before(body, load, store))
         })
     }
 

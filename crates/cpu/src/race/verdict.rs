@@ -39,8 +39,14 @@ pub fn report(cx: &mut Cx, site: &Site, object: &Shadow, at: InstId) {
     if is_speculated(own) {
         return;
     }
-    conflicts.retain(|Conflict { earlier, .. }| {
-        earlier.kind().contains(Kind::WRITES) || !is_read_before_signal(cx, earlier) && !is_speculated(earlier.site())
+    let is_shuffled = |conflict: &Conflict| {
+        let (earlier, traits) = (&conflict.earlier, kernel.races.as_ref());
+        is_within_a_warp(cx, conflict)
+            && traits.is_some_and(|traits| traits.is_shuffled_before(kernel.module(), [earlier.site(), own]))
+    };
+    conflicts.retain(|conflict @ Conflict { earlier, .. }| {
+        earlier.kind().contains(Kind::WRITES)
+            || !(is_read_before_signal(cx, earlier) || is_speculated(earlier.site()) || is_shuffled(conflict))
     });
     let mut groups: Vec<(Conflict, Missing, Mask)> = Vec::new();
     for conflict in conflicts.drain(..) {
@@ -91,6 +97,10 @@ fn is_read_before_signal(cx: &Cx, earlier: &Record) -> bool {
     is_unfenced && races.signals.has_listened && earlier.block != races.order.block
 }
 
+fn is_within_a_warp(cx: &Cx, Conflict { earlier, thread, .. }: &Conflict) -> bool {
+    earlier.block == cx.block.races.order.block && earlier.warp() as usize == thread / 32
+}
+
 fn breadth(missing: Missing) -> u8 {
     match missing {
         Missing::WarpBarrier => 0,
@@ -107,7 +117,7 @@ fn missing(cx: &Cx, kind: Kind, conflict: &Conflict) -> Missing {
     match () {
         _ if is_same_block && both.contains(Kind::VOLATILE) => Missing::Lockstep,
         _ if earlier.lanes & !races.order.unacquired(conflict.thread, earlier) == 0 => Missing::Acquire,
-        _ if is_same_block && earlier.warp() as usize == conflict.thread / 32 => Missing::WarpBarrier,
+        _ if is_within_a_warp(cx, conflict) => Missing::WarpBarrier,
         _ if is_same_block => Missing::BlockBarrier,
         _ if both.contains(Kind::STRONG) || races.signals.has_listened && has_only_near_fences => Missing::WiderScope,
         _ if races.signals.has_listened => Missing::Fence,

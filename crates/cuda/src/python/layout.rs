@@ -96,10 +96,12 @@ impl Layout {
 
     /// Visits the calling thread's innermost frames, from the inside out.
     pub fn walk(&self, most: usize, mut visit: impl FnMut(Call)) {
-        // SAFETY: each address is a field, at the offset learnt for it, of this thread's state, one of its frames or
-        // their code; see this file's header.
-        let read =
-            |base: usize, offset: usize| if base == 0 { 0 } else { unsafe { *((base + offset) as *const usize) } };
+        let read = |base: usize, offset: usize| match base {
+            0 => 0,
+            // SAFETY: each address is a field, at the offset learnt for it, of this thread's state, one of its frames
+            // or their code; see this file's header.
+            _ => unsafe { *((base + offset) as *const usize) },
+        };
         let innermost = self.path.iter().fold((self.thread_state)(), |base, &offset| read(base, offset));
         let frames = std::iter::successors(Some(innermost), |&frame| Some(read(frame, self.frame.previous)));
         let (mut file, mut function) = (Vec::with_capacity(LONGEST_TEXT), Vec::with_capacity(LONGEST_TEXT));

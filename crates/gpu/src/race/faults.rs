@@ -1,6 +1,6 @@
 //! Puts names to what the race check reports. A sample's place holds two spots: its own, and the other side's.
 
-use host::{Access, Awaited, Cause, Fault, MaskMistake, Missing, OtherAccess, ThreadId, Waiting};
+use host::{Access, AccessKind, Awaited, Cause, Fault, MaskMistake, Missing, OtherAccess, ThreadId, Waiting};
 use ptx::SourceFrame;
 
 use super::layout::{BLOCK_BITS, SPOT_BITS, cause};
@@ -62,6 +62,12 @@ impl Races {
         let (own, other) = (Located::new(sites, sample.place.site)?, Located::new(sites, sample.place.path as u32)?);
         let (thread, other_thread) = (thread_id(sample.thread), recorded_thread(sample, sample.other as u32));
         let cause = match sample.cause {
+            cause::DATA_RACE | cause::LOCKSTEP_EXCHANGE
+                if missing(thread, other_thread) == Missing::WarpBarrier
+                    && is_shuffled_before(sites, other.spot, own.spot) =>
+            {
+                return None;
+            }
             cause::DATA_RACE => {
                 Cause::DataRace { other: other.by(other_thread), missing: missing(thread, other_thread) }
             }
@@ -111,6 +117,13 @@ impl Races {
             (None, None) => None,
         }
     }
+}
+
+fn is_shuffled_before(sites: &Sites, load: &Spot, store: &Spot) -> bool {
+    let is_ordered = |body| ptx::exchange::is_shuffled_before(body, load.instruction, store.instruction);
+    load.kind == AccessKind::Read
+        && load.function == store.function
+        && sites.module.body(load.function).is_ok_and(is_ordered)
 }
 
 fn missing(a: ThreadId, b: ThreadId) -> Missing {
