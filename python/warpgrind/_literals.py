@@ -13,7 +13,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from . import _run
@@ -21,6 +21,9 @@ from . import _run
 _LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", os.path.dirname(os.__file__) + "/", _run.PACKAGE + "/")
 _CODE = re.compile(r"[=(\[]")
 _PLACEHOLDER = "\0"
+_FIELD = re.compile(r"\0|\$?\{\w*\}|\$\w+|%(?:\(\w+\))?[sdf]")
+"""Where an f-string, `str.format`, `string.Template` or `%` fills something in."""
+_LEAST_FIXED_TEXT = 8
 
 
 class Place(NamedTuple):
@@ -49,15 +52,18 @@ def places(lines: list[str]) -> dict[int, Place]:
     """For each line of a source that was written in a literal, by its index."""
     indices = [index for index, line in enumerate(lines) if _key(line)]
     keys = [_key(lines[index]) for index in indices]
-    code = {key for key in keys if _weight(key)}
+    code = dict.fromkeys(key for key in keys if _weight(key))
     running = dict(reversed(list(_stack())))
     matches = []
     for file in users_files():
-        for literal in _literals("".join(linecache.getlines(file))) if _may_hold(file, code) else ():
-            if code.isdisjoint(literal.keys):
+        if file not in running and not _may_hold(file, code):
+            continue
+        for literal in _literals("".join(linecache.getlines(file))):
+            own_keys = [_filled_in(key, code) for key in literal.keys]
+            if code.keys().isdisjoint(own_keys):
                 continue
-            weight, pairs = _align(literal.keys, keys)
-            share = weight / sum(map(_weight, literal.keys))
+            weight, pairs = _align(own_keys, keys)
+            share = weight / sum(map(_weight, own_keys))
             if share >= 1 / 2:
                 nearness = -abs(running.get(file, sys.maxsize) - literal.numbers[-1])
                 found = {indices[theirs]: Place(file, literal.numbers[own]) for own, theirs in pairs}
@@ -109,6 +115,16 @@ def _weight(key: str) -> int:
     return len(key) if _CODE.search(key) else 0
 
 
+def _filled_in(key: str, code: Collection[str]) -> str:
+    """The line of code that a line with fields has become, if most of it is as written."""
+    pieces = _FIELD.split(key)
+    fixed = sum(map(len, pieces))
+    if key in code or len(pieces) == 1 or fixed < _LEAST_FIXED_TEXT:
+        return key
+    similar = (line for line in code if len(line) <= 2 * fixed and line.startswith(pieces[0]))
+    return next((line for line in similar if re.fullmatch(".*".join(map(re.escape, pieces)), line)), key)
+
+
 def _align(own: list[str], theirs: list[str]) -> tuple[int, list[tuple[int, int]]]:
     """The weight of the equal lines, and the indices that belong together. Lines between equal ones were filled in."""
     weight = 0
@@ -121,7 +137,7 @@ def _align(own: list[str], theirs: list[str]) -> tuple[int, list[tuple[int, int]
     return weight, pairs
 
 
-def _may_hold(file: str, code: set[str]) -> bool:
+def _may_hold(file: str, code: Collection[str]) -> bool:
     """Spares parsing the files of a large project."""
     text = _squeezed(file)
     return any(key in text for key in code)

@@ -29,8 +29,6 @@ def make_look_up(element):
         extern "C" __global__ void look_up(const {element} *table, {element} *out, int n) {{
             int i = threadIdx.x;
             out[i] = ({element})table[LAST(n) - i]; //~ use-after-free
-            __syncthreads();
-            out[i] += n * blockDim.x + gridDim.x * 2 + blockIdx.x * 3 + threadIdx.y * 4 + threadIdx.z * 5;
         }}
         """
     return cp.RawModule(code=PREAMBLE + textwrap.dedent(source)).get_function("look_up")
@@ -39,7 +37,7 @@ def make_look_up(element):
 shifted = cp.ElementwiseKernel(
     "raw float32 x",
     "float32 y",
-    "y = x[i + 1]",  #~ out-of-bounds
+    f"y = x[i + {N // N}] * 2",  #~ out-of-bounds
     "shifted",
 )
 

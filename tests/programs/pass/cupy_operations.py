@@ -7,7 +7,13 @@ def summarize(xp, table):
     centred = table - table.min(axis=0)
     running = xp.cumsum(centred.sum(axis=1))
     # Over 512 elements, `nonzero` has a warp store over what it has just loaded and shuffled.
-    return running[running % 2 == 0], xp.flatnonzero(table > 50), centred.argmax(axis=1), table.sum(), xp.sort(table.ravel())
+    return (
+        running[running % 2 == 0],
+        xp.flatnonzero(table > 50),
+        centred.argmax(axis=1),
+        table.sum(),
+        xp.sort(table.ravel()),
+    )
 
 
 table = (np.arange(45 * 13, dtype=np.int64) * 7919 % 101).reshape(45, 13)

@@ -3,8 +3,10 @@
 //! Each is trusted as far as the API's contract goes: unless it is null, it points to what the entry's signature says,
 //! for the length of the call. Null gives `INVALID_VALUE`.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use super::{Argument, Words};
 use crate::error::{INVALID_VALUE, Result};
@@ -101,6 +103,10 @@ impl Text {
     pub fn c_str(&self) -> Result<&CStr> {
         // SAFETY: the contract in this file's header.
         if self.is_null() { Err(INVALID_VALUE) } else { Ok(unsafe { CStr::from_ptr(self.0) }) }
+    }
+
+    pub fn path(&self) -> Result<&Path> {
+        Ok(OsStr::from_bytes(self.c_str()?.to_bytes()).as_ref())
     }
 
     pub fn string(self) -> Result<String> {

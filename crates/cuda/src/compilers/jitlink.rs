@@ -1,8 +1,7 @@
 //! nvJitLink: a linked cubin gets the PTX of its inputs. Those that are optimised at link time have none, so they are
 //! linked a second time, to PTX.
 
-use std::ffi::{CStr, CString, OsStr};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, CString};
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
@@ -135,7 +134,7 @@ extern "C" fn add_data<const COPY: usize>(handle: usize, kind: u32, data: In<u8>
 
 extern "C" fn add_file<const COPY: usize>(handle: usize, kind: u32, path: Text) -> Status {
     let status = (JitLink::of(COPY).nvJitLinkAddFile)(handle, kind, path);
-    record(status, handle, kind, || std::fs::read(OsStr::from_bytes(path.c_str().ok()?.to_bytes())).ok())
+    record(status, handle, kind, || std::fs::read(path.path().ok()?).ok())
 }
 
 fn record(status: Status, handle: usize, kind: u32, read: impl FnOnce() -> Option<Vec<u8>>) -> Status {

@@ -1,7 +1,5 @@
 //! Modules and libraries. A library is an image that becomes a module in each context that uses it.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use host::{DriverError, Handle};
@@ -128,7 +126,7 @@ fn from_file(path: Text) -> Result<Source> {
 }
 
 pub(super) fn read_file(path: Text) -> Result<Vec<u8>> {
-    let path = OsStr::from_bytes(path.c_str()?.to_bytes());
+    let path = path.path()?;
     std::fs::read(path).map_err(|error| caller::because(FILE_NOT_FOUND, format!("{}: {error}", path.display())))
 }
 

@@ -7,6 +7,7 @@ mod context;
 mod exit;
 mod graph;
 mod launch;
+mod link;
 mod lookup;
 mod mapping;
 mod memory;
@@ -35,6 +36,7 @@ pub const ENTRIES: &[&[Entry]] = &[
     context::ENTRIES,
     graph::ENTRIES,
     launch::ENTRIES,
+    link::ENTRIES,
     lookup::ENTRIES,
     mapping::ENTRIES,
     memory::ENTRIES,

@@ -1,8 +1,6 @@
 //! Which PTX lies behind each module, library, function and kernel handle.
 
-use std::ffi::OsStr;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, LazyLock};
 
 use host::{Allocation, AllocationKind, Handle, LoadedModule};
@@ -127,7 +125,7 @@ pub(super) fn context_closed(context: Handle) {
     }
 }
 
-fn device_arch() -> u32 {
+pub(super) fn device_arch() -> u32 {
     let device = fetch(|device| BACKEND.cuCtxGetDevice(device)).unwrap_or_default();
     let ask = |attribute| fetch(|value| BACKEND.cuDeviceGetAttribute(value, attribute, device)).unwrap_or_default();
     (10 * ask(driver::ARCH_MAJOR) + ask(driver::ARCH_MINOR)) as u32
@@ -142,7 +140,7 @@ fn load(call: Call, handle: Out<Handle>, image: usize, options: LibraryOptions) 
 
 fn load_file(call: Call, handle: Out<Handle>, path: Text) -> Result {
     call.forward()?;
-    let path = OsStr::from_bytes(path.c_str()?.to_bytes());
+    let path = path.path()?;
     loaded(handle.get()?, || Source::from_bytes(std::fs::read(path).unwrap_or_default()));
     Ok(())
 }
