@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use report::present::{GroupId, Groups};
+use report::present::{Group, GroupId, Groups};
 use report::wire::{Checks, Event, FindingId, Receiver, TestId};
-use report::{Finding, Frame, Unchecked, names};
+use report::{Finding, Frame, Kind, Unchecked, names};
 
 use crate::console::Console;
 use crate::failure::Failure;
@@ -65,11 +65,34 @@ impl<'a> Collector<'a> {
         self.show_older_than(SETTLING_TIME);
     }
 
+    /// For the debugger: shows at once what has arrived, and returns the last of it. Leaks wait for their repeats.
+    pub fn flush(&mut self) -> Option<Finding> {
+        self.receive();
+        let last = self.waiting.back().map(|&(id, _)| self.groups.get(id).finding.clone());
+        last.filter(|last| last.kind != Kind::Leak).inspect(|_| self.show_older_than(Duration::ZERO))
+    }
+
+    /// For the debugger: shows and returns a new finding of a kernel that is still running. The program sends it once
+    /// more when the kernel ends, and only that counts.
+    pub fn foresee(&mut self, mut finding: Finding) -> Option<Finding> {
+        self.poll();
+        self.resolve(&mut finding);
+        let (id, is_new) =
+            finding.kind.is_wanted(self.checks).then(|| self.groups.add(Finding { count: 0, ..finding.clone() }))?;
+        is_new.then(|| {
+            self.console.finding(&Group { first_count: finding.count, finding: finding.clone() });
+            self.shown.push((id, finding.count));
+            finding
+        })
+    }
+
     /// Shows what is left, once the program has ended.
     pub fn finish(mut self, status: ExitStatus) -> Outcome {
         self.receive();
         self.show_older_than(Duration::ZERO);
         for &(id, shown) in &self.shown {
+            // The debugger may have killed the kernel of a finding that was foreseen.
+            self.groups.repeat(id, shown.saturating_sub(self.groups.get(id).finding.count));
             let finding = &self.groups.get(id).finding;
             if finding.count > shown {
                 self.console.growth(finding, shown);
@@ -150,8 +173,7 @@ impl<'a> Collector<'a> {
     }
 
     fn add_finding(&mut self, id: FindingId, mut finding: Finding, test: Option<TestId>) {
-        finding.stacks_mut().for_each(|stack| *stack = self.symbols.resolve(stack));
-        host_stack::tidy(&mut finding);
+        self.resolve(&mut finding);
         if !finding.kind.is_wanted(self.checks) {
             self.left_out.add(finding);
             return;
@@ -162,6 +184,11 @@ impl<'a> Collector<'a> {
         if is_new {
             self.waiting.push_back((group, Instant::now()));
         }
+    }
+
+    fn resolve(&mut self, finding: &mut Finding) {
+        finding.stacks_mut().for_each(|stack| *stack = self.symbols.resolve(stack));
+        host_stack::tidy(finding);
     }
 
     fn fail(&mut self, failure: Failure) {

@@ -7,12 +7,19 @@ use std::{env, fs};
 
 use crate::failure::Failure;
 
+/// How much of the source a kernel's code keeps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Lines,
+    Variables,
+}
+
 pub fn is_source(program: &Path) -> bool {
     program.extension().is_some_and(|extension| extension == "cu")
 }
 
 /// Returns the executable, which lies under `scratch`. The compiler's messages go to stderr.
-pub fn compile(source: &Path, arch: u32, scratch: &Path) -> Result<PathBuf, Failure> {
+pub fn compile(source: &Path, arch: u32, detail: Detail, scratch: &Path) -> Result<PathBuf, Failure> {
     let shown = source.display();
     fs::File::open(source)
         .map_err(|error| Failure::new(format!("cannot read `{shown}`: {error}"), "check the file's path"))?;
@@ -20,9 +27,10 @@ pub fn compile(source: &Path, arch: u32, scratch: &Path) -> Result<PathBuf, Fail
     fs::create_dir(&folder).map_err(Failure::run_directory)?;
     let executable = folder.join(source.file_stem().unwrap_or_default());
 
+    let flag = if detail == Detail::Variables { "-G" } else { "-lineinfo" };
     let run = |nvcc: PathBuf| {
         let mut command = Command::new(nvcc);
-        command.args(["-g", "-lineinfo", &format!("-arch=sm_{arch}"), "-o"]).arg(&executable).arg(source);
+        command.args(["-g", flag, &format!("-arch=sm_{arch}"), "-o"]).arg(&executable).arg(source);
         command.stdin(Stdio::null()).stdout(io::stderr()).status()
     };
     let in_cuda_home = env::var_os("CUDA_HOME").map(|home| Path::new(&home).join("bin/nvcc"));

@@ -3,6 +3,7 @@
 mod collector;
 mod compile;
 mod console;
+mod debugger;
 mod device;
 mod failure;
 mod host_stack;
@@ -10,77 +11,49 @@ mod json;
 mod libraries;
 mod options;
 mod program;
+mod run;
 mod symbols;
 mod test_runner;
 mod verdict;
 
-use std::process::{Command, ExitCode};
+use std::env;
+use std::process::ExitCode;
 
 use clap::Parser;
-use report::wire::{Receiver, Settings};
 
-use crate::collector::Collector;
+use crate::compile::Detail;
 use crate::console::Console;
-use crate::device::Device;
+use crate::debugger::DebugOptions;
 use crate::failure::{CANNOT_CHECK, Failure};
-use crate::json::ReportFile;
-use crate::libraries::Libraries;
 use crate::options::Options;
 use crate::program::Program;
+use crate::run::Run;
 
 fn main() -> ExitCode {
-    let options = match Options::try_parse() {
-        Ok(options) => options,
-        Err(usage) => {
-            let _ = usage.print();
-            return ExitCode::from(if usage.use_stderr() { CANNOT_CHECK } else { 0 });
-        }
+    let status = if env::args_os().nth(1).is_some_and(|word| word == "debug") {
+        DebugOptions::from_words(env::args_os().skip(2))
+            .map(|options| with_console(Console::new(options.run.color), |console| debugger::debug(options, console)))
+    } else {
+        Options::try_parse()
+            .map(|options| with_console(Console::new(options.color), |console| check(&options, console)))
     };
-    let console = Console::new(options.color);
-    ExitCode::from(run(&options, &console).unwrap_or_else(|failure| {
-        console.failure(&failure);
-        console.status(&verdict::Totals::default().to_string());
-        CANNOT_CHECK
+    ExitCode::from(status.unwrap_or_else(|usage| {
+        let _ = usage.print();
+        if usage.use_stderr() { CANNOT_CHECK } else { 0 }
     }))
 }
 
-fn run(options: &Options, console: &Console) -> Result<u8, Failure> {
-    let report_file = options.report.as_deref().map(ReportFile::create).transpose()?;
-    let device = Device::choose(options)?;
-    let libraries = Libraries::unpack()?;
-    let run_directory = tempfile::Builder::new().prefix("warpgrind-").tempdir().map_err(Failure::run_directory)?;
-    let receiver = Receiver::create(run_directory.path()).map_err(Failure::run_directory)?;
+fn with_console(console: Console, work: impl FnOnce(&Console) -> Result<u8, Failure>) -> u8 {
+    work(&console).unwrap_or_else(|failure| {
+        console.failure(&failure);
+        console.status(&verdict::Totals::default().to_string());
+        CANNOT_CHECK
+    })
+}
 
-    let executable = if compile::is_source(options.program()) {
-        compile::compile(options.program(), device.arch, run_directory.path())?
-    } else {
-        options.program().to_owned()
-    };
-    let settings = Settings {
-        run: Some(run_directory.path().to_owned()),
-        library: Some(libraries.cuda()),
-        engine: device.engine,
-        driver: device.driver.clone(),
-        checks: options.check,
-        seed: options.seed,
-        arch: options.arch,
-    };
-    let mut command = Command::new(executable);
-    command.args(options.arguments()).envs(settings.to_environment()).envs(libraries.environment(&settings.driver));
-
-    console.status(&device.description);
-    let mut collector = Collector::new(receiver, console, settings.checks);
-    let status = Program::start(command)?.supervise(|| collector.poll())?;
-    let outcome = collector.finish(status);
-
-    let exit_status = outcome.exit_status(options.error_exitcode);
-    for remark in outcome.remarks() {
-        console.note(&remark);
-    }
-    let saved = report_file.map_or(Ok(()), |file| file.write(&outcome, device.engine, exit_status));
-    for failure in outcome.failures().iter().chain(saved.as_ref().err()) {
-        console.failure(failure);
-    }
-    console.status(&outcome.totals().to_string());
-    Ok(if saved.is_ok() { exit_status } else { CANNOT_CHECK })
+fn check(options: &Options, console: &Console) -> Result<u8, Failure> {
+    let (mut run, mut command) = Run::prepare(options, console, options.program(), Detail::Lines)?;
+    command.args(options.arguments());
+    let status = Program::start(command)?.supervise(|| run.collector.poll())?;
+    Ok(run.conclude(Some(status)))
 }

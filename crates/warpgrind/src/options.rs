@@ -12,7 +12,11 @@ const ARCHS: RangeInclusive<u32> = 50..=129;
 
 /// Finds memory errors, uninitialized values and races in unmodified CUDA programs, with or without a GPU.
 #[derive(Debug, Parser)]
-#[command(version, override_usage = "warpgrind [OPTIONS] [--] <PROGRAM | FILE.cu> [ARGS]...")]
+#[command(
+    version,
+    override_usage = "warpgrind [OPTIONS] [--] <PROGRAM | FILE.cu> [ARGS]...",
+    after_help = "To stop in kernels and look at their variables, see `warpgrind debug --help`."
+)]
 pub struct Options {
     /// Where kernels run
     #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
@@ -48,7 +52,7 @@ pub struct Options {
 
     /// The program to run, or a .cu file to compile and run, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -32,9 +32,7 @@ struct Signal {
 impl Program {
     pub fn start(mut command: Command) -> Result<Self, Failure> {
         let mut caught = SignalsInfo::<WithRawSiginfo>::new([SIGCHLD]).map_err(cannot_watch)?;
-        // SAFETY: the closure makes one system call, which is safe between `fork` and `exec`.
-        unsafe { command.pre_exec(die_with_parent) };
-        let child = command.spawn().map_err(|error| cannot_start(command.get_program().as_ref(), &error))?;
+        let child = spawn(&mut command)?;
         // These are caught only now, so that the program inherits those that were ignored, as under `nohup`.
         FORWARDED.into_iter().try_for_each(|number| caught.add_signal(number)).map_err(cannot_watch)?;
 
@@ -63,6 +61,12 @@ impl Program {
             }
         }
     }
+}
+
+pub fn spawn(command: &mut Command) -> Result<Child, Failure> {
+    // SAFETY: the closure makes one system call, which is safe between `fork` and `exec`.
+    unsafe { command.pre_exec(die_with_parent) };
+    command.spawn().map_err(|error| cannot_start(command.get_program().as_ref(), &error))
 }
 
 /// SIGKILL cannot be forwarded, so the kernel is asked to pass it on.

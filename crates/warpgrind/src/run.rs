@@ -1,0 +1,83 @@
+//! One run of a program, from its environment to its verdict.
+
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
+use report::wire::{Engine, Receiver, Settings};
+use tempfile::TempDir;
+
+use crate::collector::Collector;
+use crate::compile::{self, Detail};
+use crate::console::Console;
+use crate::device::Device;
+use crate::failure::{CANNOT_CHECK, Failure};
+use crate::json::ReportFile;
+use crate::libraries::Libraries;
+use crate::options::Options;
+
+pub struct Run<'a> {
+    pub collector: Collector<'a>,
+    options: &'a Options,
+    console: &'a Console,
+    engine: Engine,
+    report_file: Option<ReportFile>,
+    directory: TempDir,
+}
+
+impl<'a> Run<'a> {
+    /// Also returns the command that starts the program, still without arguments.
+    pub fn prepare(
+        options: &'a Options,
+        console: &'a Console,
+        program: &Path,
+        detail: Detail,
+    ) -> Result<(Self, Command), Failure> {
+        let report_file = options.report.as_deref().map(ReportFile::create).transpose()?;
+        let device = Device::choose(options)?;
+        let libraries = Libraries::unpack()?;
+        let directory = tempfile::Builder::new().prefix("warpgrind-").tempdir().map_err(Failure::run_directory)?;
+        let receiver = Receiver::create(directory.path()).map_err(Failure::run_directory)?;
+
+        let executable = if compile::is_source(program) {
+            compile::compile(program, device.arch, detail, directory.path())?
+        } else {
+            program.to_owned()
+        };
+        let settings = Settings {
+            run: Some(directory.path().to_owned()),
+            library: Some(libraries.cuda()),
+            engine: device.engine,
+            driver: device.driver.clone(),
+            checks: options.check,
+            seed: options.seed,
+            arch: options.arch,
+        };
+        let mut command = Command::new(executable);
+        command.envs(settings.to_environment()).envs(libraries.environment(&settings.driver));
+
+        console.status(&device.description);
+        let collector = Collector::new(receiver, console, settings.checks);
+        Ok((Self { collector, options, console, engine: device.engine, report_file, directory }, command))
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Returns warpgrind's exit status. A program without one was killed by the debugger, which is no failure.
+    pub fn conclude(self, status: Option<ExitStatus>) -> u8 {
+        let mut outcome = self.collector.finish(status.unwrap_or_default());
+        outcome.reached_cuda |= status.is_none();
+
+        let exit_status = outcome.exit_status(self.options.error_exitcode);
+        for remark in outcome.remarks().iter().filter(|_| status.is_some()) {
+            self.console.note(remark);
+        }
+        let saved = self.report_file.map_or(Ok(()), |file| file.write(&outcome, self.engine, exit_status));
+        for failure in outcome.failures().iter().chain(saved.as_ref().err()) {
+            self.console.failure(failure);
+        }
+        self.console.status(&outcome.totals().to_string());
+        if saved.is_ok() { exit_status } else { CANNOT_CHECK }
+    }
+}
