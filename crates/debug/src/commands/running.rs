@@ -102,7 +102,7 @@ impl Shell<'_> {
             say!("");
         }
         self.announce_focus(matches!(stop, Stop::Visited));
-        let (inspector, place) = (self.session.inspector(), stack::describe_selected(self));
+        let (inspector, place) = (self.session.inspector(), stack::describe(self, &self.session.inspector()));
         let in_place = place.as_ref().map_or_else(|_| "in host code".to_owned(), |place| format!("in {place}"));
         let text = |value| inspector.text_or_error(&Ok(Clone::clone(value)), self.style);
         match stop {

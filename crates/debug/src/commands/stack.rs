@@ -60,15 +60,8 @@ pub fn numbered(shell: &Shell, level: usize) -> Result<String> {
     Ok(format!("#{level:<2} {}", describe(shell, &at_level(shell, level)?)?))
 }
 
-/// Without its number, unless there are frames inside it.
-pub fn describe_selected(shell: &Shell) -> Result<String> {
-    match shell.session.focus()?.level {
-        0 => describe(shell, &shell.session.inspector()),
-        level => Ok(format!("frame {}", numbered(shell, level)?.replacen("  ", " ", 1))),
-    }
-}
-
-fn describe(shell: &Shell, inspector: &Inspector) -> Result<String> {
+/// "kernel (n=8) at file.cu:12"
+pub fn describe(shell: &Shell, inspector: &Inspector) -> Result<String> {
     let frame = inspector.frame()?;
     let is_short = |value: &Value| {
         Number::decode(&value.ty, 0).is_some() && value.ty.as_pointer().is_none_or(|own| !own.is_reference)

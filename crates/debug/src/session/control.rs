@@ -41,6 +41,7 @@ impl Session<'_> {
             }
             _ => {}
         }
+        self.hits.retain(|(_, hit)| !hit.includes(focus.thread));
         let start = if let Stride::Instruction { .. } = stride { &focus.stack } else { focus.selected() };
         let stepper = Stepper { thread: focus.thread, stride, start: start.to_vec() };
         // An inlined call that begins here is entered without running anything.
@@ -139,6 +140,13 @@ impl Session<'_> {
                 && own.watch.block.is_some_and(|block| !halt.residents.contains(&block))
                 && !matches!(halt.cause, Cause::Finding(..))
         });
+        if let Some((own, Goal::Step(stepper))) = &self.goal
+            && Rc::ptr_eq(own, peer)
+            && kernel.stack(stepper.thread)?.is_empty()
+        {
+            say!("[The focus, {}, has exited]", kernel.describe(stepper.thread));
+            self.goal = None;
+        }
         self.hits.extend(halt.hits.into_iter().map(|hit| (peer.clone(), hit)));
         if let Cause::Finding(thread, finding) = &halt.cause
             && let Some(finding) = self.runner.foresee((**finding).clone())

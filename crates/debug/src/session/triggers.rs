@@ -103,7 +103,7 @@ impl Session<'_> {
         let stepping = self.goal.as_ref().and(self.last_focus);
         let is_due = |(own, hit): &(Rc<Peer>, Hit)| {
             Rc::ptr_eq(own, &peer)
-                && stepping.is_none_or(|own| own.block == hit.block && hit.threads.contains(&own.index))
+                && stepping.is_none_or(|own| hit.includes(own))
         };
         while let Some((_, first)) = self.hits.iter().position(is_due).and_then(|index| self.hits.remove(index)) {
             let mut hits = vec![first.clone()];

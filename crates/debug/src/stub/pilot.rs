@@ -74,7 +74,8 @@ impl Observer for Pilot {
             }
             &Motion::Visit { block, .. } if arrival.block() != block => Hold::Outside,
             &Motion::Visit { at, .. } if position(arrival.at) == at || arrival.is_exit => Hold::Inside,
-            _ => self.on_the_way(arrival),
+            Motion::Visit { .. } => Hold::No,
+            Motion::Run | Motion::Pause => self.on_the_way(arrival),
         }
     }
 

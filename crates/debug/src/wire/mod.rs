@@ -78,6 +78,12 @@ pub struct Hit {
     pub is_compiled_in: bool,
 }
 
+impl Hit {
+    pub fn includes(&self, thread: Thread) -> bool {
+        self.block == thread.block && self.threads.contains(&thread.index)
+    }
+}
+
 /// An access to watched memory. It has just been made.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Touch {
@@ -101,6 +107,7 @@ pub enum Motion {
     Pause,
     Step(Step),
     /// Starts a block while all others wait, and runs it until its threads are at an instruction or about to exit.
+    /// Breakpoints do not stop them.
     Visit {
         block: u64,
         at: Position,
