@@ -13,6 +13,9 @@ VIRTUAL = os.environ.get("WARPGRIND_DRIVER") == "virtual"
 
 CHECKS = frozenset(filter(None, os.environ.get("WARPGRIND_CHECKS", "").split(",")))
 
+DEBUGGED = bool(DIRECTORY) and os.path.exists(os.path.join(DIRECTORY, "debugger"))
+"""Whether `warpgrind debug` has started the run, and listens on this socket."""
+
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
 _CACHE_FORMAT = 1

@@ -9,7 +9,7 @@ use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
 
-use crate::commands::{Shell, repetition};
+use crate::commands::{INTERRUPT, Shell, repetition};
 use crate::error::say;
 use crate::session::{Invocation, Runner, Session};
 
@@ -19,8 +19,7 @@ const HISTORY_LENGTH: usize = 1000;
 /// Runs `commands` and then, unless `is_batch`, the user's. In batch mode, says whether the last one succeeded.
 pub fn run(runner: &mut dyn Runner, invocation: Invocation, commands: &[String], is_batch: bool) -> bool {
     let shell = RefCell::new(Shell::new(Session::new(runner, invocation)));
-    // Without the handler, Ctrl-C only ends the debugger.
-    let _ = signal_hook::flag::register(libc::SIGINT, shell.borrow().interrupt.clone());
+    catch_interrupts();
     let mut has_succeeded = true;
     for command in commands.iter().take_while(|_| !shell.borrow().is_done) {
         has_succeeded = execute(&shell, command);
@@ -31,10 +30,17 @@ pub fn run(runner: &mut dyn Runner, invocation: Invocation, commands: &[String],
     has_succeeded || !is_batch
 }
 
+fn catch_interrupts() {
+    extern "C" fn note(_: libc::c_int) {
+        INTERRUPT.store(true, Relaxed);
+    }
+    // SAFETY: the handler only stores to an atomic.
+    unsafe { libc::signal(libc::SIGINT, note as *const () as libc::sighandler_t) };
+}
+
 fn execute(shell: &RefCell<Shell>, line: &str) -> bool {
-    let mut shell = shell.borrow_mut();
-    shell.interrupt.store(false, Relaxed);
-    shell.execute(line).inspect_err(|error| complain(&error.0)).is_ok()
+    INTERRUPT.store(false, Relaxed);
+    shell.borrow_mut().execute(line).inspect_err(|error| complain(&error.0)).is_ok()
 }
 
 fn complain(text: &str) {
@@ -44,6 +50,8 @@ fn complain(text: &str) {
 fn converse(shell: &RefCell<Shell>) -> rustyline::Result<()> {
     let config = Config::builder().completion_type(CompletionType::List).max_history_size(HISTORY_LENGTH)?.build();
     let mut editor: Editor<Helper, FileHistory> = Editor::with_config(config)?;
+    // The editor has put in a handler of its own, but it reads Ctrl-C as a key.
+    catch_interrupts();
     editor.set_helper(Some(Helper(shell)));
     let history = history_file();
     // The history is a convenience, so a file that cannot be read or written is no error.
@@ -68,7 +76,8 @@ fn converse(shell: &RefCell<Shell>) -> rustyline::Result<()> {
             Err(ReadlineError::Eof) => break,
             Err(error) => return Err(error),
         };
-        execute(shell, &line);
+        // Pasted text may hold several.
+        line.lines().for_each(|line| _ = execute(shell, line));
     }
     Ok(())
 }

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import _hooks, _native, _run, _strings
+from . import numba_variables
 
 _NUMBA = _hooks.Client("numba-cuda", "0.30")
 _SHARED_SYMBOL = re.compile(r"\b_cudapy_smem_\d+\b")
@@ -101,10 +102,12 @@ def _use_private_cache(_: ModuleType) -> None:
     if dispatcher is None:
         return
 
+    name = "numba-debugged" if _run.DEBUGGED else "numba"
+
     def private(locator: Any) -> type:
         def get_cache_path(self: Any) -> str:
             usual: str = locator.get_cache_path(self)
-            return os.path.join(_run.cache("numba"), os.path.abspath(usual).lstrip(os.sep))
+            return os.path.join(_run.cache(name), os.path.abspath(usual).lstrip(os.sep))
 
         return type(locator.__name__, (locator,), {"get_cache_path": get_cache_path})
 
@@ -192,6 +195,12 @@ def _edit_ir(edit: Callable[[str, dict[str, Any]], str]) -> None:
         return original(
             [edit(text, options) for text in ([modules] if isinstance(modules, str) else modules)], **options
         )
+
+
+@_NUMBA.after("numba.cuda", numba_variables.LOSS)
+def _describe_variables(_: ModuleType) -> None:
+    if _run.DEBUGGED and _dispatcher() is not None:
+        numba_variables.install(_NUMBA)
 
 
 def _dispatcher() -> ModuleType | None:

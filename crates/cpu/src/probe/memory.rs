@@ -71,15 +71,10 @@ impl Scene<'_> {
         self.with_context(id, all).unwrap_or_default()
     }
 
-    /// One of the frame's own, or else one of the kernel's in shared memory or of the module's, by its PTX name.
-    pub fn variable(&self, id: ThreadId, depth: usize, name: &str) -> Option<Variable> {
-        self.own_variable(id, depth, name).or_else(|| self.common_variable(name).map(Variable::At))
-    }
-
-    fn own_variable(&self, id: ThreadId, depth: usize, name: &str) -> Option<Variable> {
+    /// One of the frame's own. `None` if it is in shared memory, or unused.
+    pub fn own_variable(&self, id: ThreadId, depth: usize, own: VarId) -> Option<Variable> {
         let (kernel, (frame, lane)) = (&self.launch.kernel, self.frame(id, depth)?);
         let (function, body) = (kernel.module().function(frame.function), kernel.module().body(frame.function).ok()?);
-        let own = VarId(body.variables.iter().position(|variable| variable.name == name)? as u32);
         if let Some(index) = body.parameter_index(own).filter(|_| function.is_kernel) {
             return Some(Variable::At(self.base_of(Space::Param) + function.parameter_layout()[index].start as u64));
         }
@@ -96,7 +91,8 @@ impl Scene<'_> {
         })
     }
 
-    fn common_variable(&self, name: &str) -> Option<u64> {
+    /// The address of one of the kernel's in shared memory or of the module's, by its name in the PTX.
+    pub fn common_variable(&self, name: &str) -> Option<u64> {
         let (kernel, shared) = (&self.launch.kernel, self.base_of(Space::Shared));
         if let Some(placed) = kernel.shared.variables.iter().find(|placed| placed.name == name) {
             return Some(shared + placed.offset);

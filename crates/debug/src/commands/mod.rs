@@ -12,7 +12,6 @@ mod stack;
 mod table;
 mod threads;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use self::table::{COMMANDS, Command, Habit};
@@ -21,10 +20,11 @@ use crate::inspect::{Inspector, Style};
 use crate::session::Session;
 use crate::wire::Thread;
 
+/// Set by Ctrl-C.
+pub static INTERRUPT: AtomicBool = AtomicBool::new(false);
+
 pub struct Shell<'a> {
     pub session: Session<'a>,
-    /// Set by Ctrl-C.
-    pub interrupt: Arc<AtomicBool>,
     pub is_done: bool,
     style: Style,
     listing: source::Listing,
@@ -34,13 +34,14 @@ pub struct Shell<'a> {
     announced: Option<(u64, Thread)>,
     /// The number of the breakpoint that the program is stopped at.
     stopped_by: Option<u32>,
+    /// The stack of the CUDA call that it is stopped in.
+    host_stack: Vec<report::Frame>,
 }
 
 impl<'a> Shell<'a> {
     pub fn new(session: Session<'a>) -> Self {
         Shell {
             session,
-            interrupt: Arc::default(),
             is_done: false,
             style: Style::default(),
             listing: source::Listing::default(),
@@ -48,6 +49,7 @@ impl<'a> Shell<'a> {
             displays: printing::Displays::default(),
             announced: None,
             stopped_by: None,
+            host_stack: Vec::new(),
         }
     }
 

@@ -2,8 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Shell, breakpoints, count, printing, stack, tell, threads};
+use report::Frame;
+use report::present::is_library;
+
+use super::{INTERRUPT, Shell, breakpoints, count, printing, source, stack, tell, threads};
 use crate::error::{Result, bail, say};
+use crate::inspect::Value;
 use crate::session::{Code, Stop, Stride, Trigger};
 use crate::symbols::Place;
 
@@ -45,7 +49,7 @@ pub fn step(shell: &mut Shell, stride: Stride, times: &str) -> Result {
         let stop = shell.session.step(stride.clone())?;
         let stop = shell.wait(stop)?;
         shell.announce(&stop, matches!(stride, Stride::Instruction { .. }));
-        if !matches!(stop, Stop::Stepped { .. }) || shell.interrupt.load(Relaxed) {
+        if !matches!(stop, Stop::Stepped { .. }) || INTERRUPT.load(Relaxed) {
             break;
         }
     }
@@ -85,7 +89,7 @@ impl Shell<'_> {
             if let Some(stop) = stop {
                 return Ok(stop);
             }
-            if self.interrupt.swap(false, Relaxed) {
+            if INTERRUPT.swap(false, Relaxed) {
                 self.session.interrupt();
             }
             stop = self.session.poll()?;
@@ -93,61 +97,51 @@ impl Shell<'_> {
     }
 
     pub(super) fn announce(&mut self, stop: &Stop, shows_instruction: bool) {
-        self.stopped_by = match *stop {
-            Stop::Breakpoint { number, .. } => number,
-            Stop::Watch { number, .. } => Some(number),
-            _ => None,
+        (self.stopped_by, self.host_stack) = match stop {
+            Stop::Breakpoint { number, .. } => (*number, Vec::new()),
+            Stop::Watch { number, .. } => (Some(*number), Vec::new()),
+            Stop::Finding(finding) if self.session.kernel().is_err() => (None, finding.stack.clone()),
+            _ => (None, Vec::new()),
         };
         if !matches!(stop, Stop::Stepped { .. } | Stop::Visited | Stop::Exited(_)) {
             say!("");
         }
         self.announce_focus(matches!(stop, Stop::Visited));
-        let (inspector, place) = (self.session.inspector(), stack::describe(self, &self.session.inspector()));
-        let in_place = place.as_ref().map_or_else(|_| "in host code".to_owned(), |place| format!("in {place}"));
-        let text = |value| inspector.text_or_error(&Ok(Clone::clone(value)), self.style);
-        match stop {
-            Stop::Breakpoint { title, threads, .. } => {
-                say!("[Reached by {}]", threads::spans(self, threads));
-                say!("{title}, {}", place.unwrap_or_default());
-            }
-            Stop::Watch { heading, old: Some(old), new, .. } => {
-                say!("{heading}\n\nOld value = {}\nNew value = {}\n{}", text(old), text(new), place.unwrap_or_default())
-            }
-            Stop::Watch { heading, new, .. } => {
-                say!("{heading}\n\nValue = {}\n{}", text(new), place.unwrap_or_default())
-            }
-            Stop::Finding(finding) => {
-                let frame = finding.stack.iter().find(|frame| {
-                    frame.is_host() && frame.place().is_some_and(|(file, _)| !report::present::is_library(file))
-                });
-                let line = frame.and_then(|frame| frame.place()).filter(|_| place.is_err());
-                let at =
-                    line.map(|(file, line)| format!(" at {}:{line}", super::source::short(file))).unwrap_or_default();
-                say!(
-                    "Stopped at a finding, {}: {}\n{}",
-                    finding.kind,
-                    finding.message,
-                    place.unwrap_or_else(|error| match self.session.kernel() {
-                        Ok(_) => error.0,
-                        Err(_) => format!("The program is in a CUDA call{at}."),
-                    })
-                );
-            }
-            Stop::Interrupted => say!("Program interrupted {in_place}"),
-            Stop::Stepped { is_same_frame: false, .. } | Stop::Visited => {
-                say!("{}", place.unwrap_or_else(|error| error.0))
-            }
-            Stop::Stepped { .. } | Stop::Exited(_) => {}
-        }
+        self.reason(stop).inspect(|reason| say!("{reason}"));
         if self.show_line(shows_instruction).is_ok() {
             printing::show_displays(self);
         }
-        if let Stop::Stepped { returned: Some(value), .. } = stop {
-            let inspector = self.session.inspector();
-            printing::record(&inspector, value, self.style)
-                .iter()
-                .for_each(|text| tell(&inspector, &format!("Value returned is {text}")));
+        let inspector = self.session.inspector();
+        if let Stop::Stepped { returned: Some(value), .. } = stop
+            && let Ok(text) = printing::record(&inspector, value, self.style)
+        {
+            tell(&inspector, &format!("Value returned is {text}"));
         }
+    }
+
+    /// Why the program has stopped, and in which frame.
+    fn reason(&self, stop: &Stop) -> Option<String> {
+        let inspector = self.session.inspector();
+        let text = |value: &Value| inspector.text_or_error(&Ok(value.clone()), self.style);
+        let call = self.host_stack.iter().filter_map(Frame::place).find(|(file, _)| !is_library(file));
+        let place = match (self.session.kernel(), call) {
+            (Ok(_), _) => stack::describe(self, &inspector).unwrap_or_else(|error| error.0),
+            (Err(_), Some((file, line))) => format!("host code at {}:{line}", source::short(file)),
+            (Err(_), None) => "host code".to_owned(),
+        };
+        Some(match stop {
+            Stop::Breakpoint { title, threads, .. } => {
+                format!("[Reached by {}]\n{title}, {place}", threads::spans(self, threads))
+            }
+            Stop::Watch { heading, old: Some(old), new, .. } => {
+                format!("{heading}\n\nOld value = {}\nNew value = {}\n{place}", text(old), text(new))
+            }
+            Stop::Watch { heading, new, .. } => format!("{heading}\n\nValue = {}\n{place}", text(new)),
+            Stop::Finding(finding) => format!("Stopped at a finding, {}: {}\n{place}", finding.kind, finding.message),
+            Stop::Interrupted => format!("Program interrupted in {place}"),
+            Stop::Stepped { is_same_frame: false, .. } | Stop::Visited => place,
+            Stop::Stepped { .. } | Stop::Exited(_) => return None,
+        })
     }
 
     fn announce_focus(&mut self, is_asked_for: bool) {

@@ -12,6 +12,13 @@ pub fn backtrace(shell: &mut Shell, text: &str) -> Result {
     if shell.session.process_id().is_err() {
         bail!("No stack.");
     }
+    if !shell.host_stack.is_empty() {
+        for (level, frame) in shell.host_stack.iter().enumerate() {
+            let at = frame.place().map(|(file, line)| format!(" at {}:{line}", source::short(file)));
+            say!("#{level:<2} {}{}", report::names::shorten(&frame.function), at.unwrap_or_default());
+        }
+        return Ok(());
+    }
     let (depth, limit) = (shell.session.focus()?.frames().len(), count(&shell.session.inspector(), limit, u64::MAX)?);
     shell.session.inspector().frame()?;
     for level in (0..depth).take(limit as usize) {

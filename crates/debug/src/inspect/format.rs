@@ -100,7 +100,6 @@ impl Printer<'_, '_> {
         }
         match &value.ty.plain().kind {
             Kind::Array { element, .. } => self.array(&value, element),
-            Kind::Record(record) if record.discriminant.is_some() => self.value(&inspector.settled(value.clone())?),
             Kind::Record(record) if Number::decode(&value.ty, 0).is_none() => {
                 let members = record.members.iter().map(|member| {
                     let text = inspector.field(&value, member).and_then(|field| self.value(&field));

@@ -4,7 +4,7 @@
 //! range at each assignment and lets it run to the next one in the text, which is wrong wherever control flows in
 //! another order. The engine knows when a thread last passed each instruction, so the latest assignment is taken.
 
-use ptx::RegId;
+use ptx::{RegId, Symbol, VarId};
 
 use super::{Home, Inspector, Value};
 use crate::error::{Result, error};
@@ -21,11 +21,26 @@ enum Operand {
 impl Inspector<'_> {
     pub fn variable(&self, frame: &Frame, declaration: &Declaration) -> Result<Value> {
         let (ty, attribute) = (declaration.ty(), |name| declaration.dwarf.attribute(declaration.entry, name));
-        match attribute(gimli::DW_AT_location).or_else(|| attribute(gimli::DW_AT_const_value)) {
+        let value = match attribute(gimli::DW_AT_location).or_else(|| attribute(gimli::DW_AT_const_value)) {
             Some(&Attribute::Number(constant)) => Ok(Value::from_bits(ty, constant as i64 as u128, 0)),
             Some(Attribute::Expression(operations)) => self.located(frame, operations, ty),
             Some(Attribute::List(list)) => self.latest(frame, list, ty),
             _ => Ok(Value::optimized_out(ty)),
+        }?;
+        // Which type a variant has depends on its value, also when only types are wanted.
+        self.with_dryness(false, || self.present(value))
+    }
+
+    /// The present member of a variant, or else the value itself.
+    fn present(&self, value: Value) -> Result<Value> {
+        let record = value.ty.as_record().filter(|_| value.home != Home::OptimizedOut);
+        let Some((record, discriminant)) = record.and_then(|own| Some((own, own.discriminant.as_ref()?))) else {
+            return Ok(value);
+        };
+        let present = self.number(&self.field(&value, discriminant)?)?.map(|number| number.as_integer() as u64);
+        match record.members.iter().find(|member| present.is_some() && member.variant == present) {
+            Some(member) => self.field(&value, member),
+            None => Ok(Value::undefined(record.members.first().map_or_else(Type::void, |member| member.ty.clone()))),
         }
     }
 
@@ -44,6 +59,32 @@ impl Inspector<'_> {
 
     pub fn cell(&self, frame: &Frame, item: Item) -> Result<Cell> {
         self.kernel()?.cell(self.thread, frame.depth, item)
+    }
+
+    /// What a call has just returned, where `caller` is at the call and `callee` is the frame that it made.
+    pub fn returned(&self, caller: &Frame, callee: &Frame) -> Option<Value> {
+        let ty = callee.routine.dwarf.type_of(callee.routine.subprogram(&callee.site)?);
+        let body = self.kernel().ok()?.symbols.body(caller.at.function);
+        let call =
+            body.instructions.get(caller.at.instruction as usize)?.as_call().filter(|_| callee.depth > caller.depth)?;
+        let held = |operands: &[ptx::Operand], ty: &Type| match operands.first()? {
+            &ptx::Operand::Symbol(Symbol::Own(own), _) => match self.own_variable(caller, own).ok()?? {
+                Variable::Holds(data) => Some(Value::holding(ty.clone(), data)),
+                Variable::At(_) => None,
+            },
+            _ => None,
+        };
+        // numba's functions return a status, and their value through the first parameter.
+        let value = if callee.site.is_python() {
+            self.target(&held(call.arguments, &ty)?).ok()?
+        } else {
+            held(call.results, &ty)?
+        };
+        Some(value).filter(|value| value.ty.size > 0 && !(callee.site.is_python() && value.ty.as_pointer().is_some()))
+    }
+
+    fn own_variable(&self, frame: &Frame, variable: VarId) -> Result<Option<Variable>> {
+        self.kernel()?.ask(&Request::OwnVariable { thread: self.thread, depth: frame.depth, variable: variable.0 })
     }
 
     fn latest(&self, frame: &Frame, list: &[([String; 2], Vec<Operation>)], ty: Type) -> Result<Value> {
@@ -119,11 +160,13 @@ impl Inspector<'_> {
         };
         Ok(match operation {
             Operation::Symbol(name) => {
-                let request = Request::Variable { thread: self.thread, depth: frame.depth, name: name.clone() };
-                self.kernel()?.ask::<Option<Variable>>(&request)?.map(|variable| match variable {
-                    Variable::At(address) => Operand::Number(address),
-                    Variable::Holds(data) => Operand::Value(Home::None, data),
-                })
+                let kernel = self.kernel()?;
+                let own = kernel.symbols.body(frame.at.function).variables.iter().position(|own| own.name == *name);
+                match own.map(|own| self.own_variable(frame, VarId(own as u32))).transpose()?.flatten() {
+                    Some(Variable::At(address)) => Some(Operand::Number(address)),
+                    Some(Variable::Holds(data)) => Some(Operand::Value(Home::None, data)),
+                    None => kernel.ask::<Option<u64>>(&Request::CommonVariable(name.clone()))?.map(Operand::Number),
+                }
             }
             Operation::Register(name) | Operation::Contents(name) => {
                 let Value { home, data, .. } = self.register(frame, self.named_register(frame, name)?)?;

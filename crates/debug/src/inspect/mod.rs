@@ -61,7 +61,11 @@ impl<'a> Inspector<'a> {
 
     /// Runs `evaluate` for the types of its values alone.
     pub fn dry<T>(&self, evaluate: impl FnOnce() -> T) -> T {
-        let outer = self.is_dry.replace(true);
+        self.with_dryness(true, evaluate)
+    }
+
+    fn with_dryness<T>(&self, is_dry: bool, evaluate: impl FnOnce() -> T) -> T {
+        let outer = self.is_dry.replace(is_dry);
         let result = evaluate();
         self.is_dry.set(outer);
         result
@@ -128,20 +132,10 @@ impl<'a> Inspector<'a> {
         if is_stored { Ok(()) } else { bail!("The left operand of the assignment cannot be written.") }
     }
 
-    /// What a reference refers to, or the present member of a variant, or else the value itself.
+    /// What a reference refers to, or else the value itself.
     pub fn settled(&self, value: Value) -> Result<Value> {
-        if value.home != Home::OptimizedOut && value.ty.as_pointer().is_some_and(|pointer| pointer.is_reference) {
-            return self.target(&value);
-        }
-        let Some((record, discriminant)) = value.ty.as_record().and_then(|own| Some((own, own.discriminant.as_ref()?)))
-        else {
-            return Ok(value);
-        };
-        let present = self.number(&self.field(&value, discriminant)?)?.map(|number| number.as_integer() as u64);
-        match record.members.iter().find(|member| present.is_some() && member.variant == present) {
-            Some(member) => self.field(&value, member),
-            None => Ok(Value::undefined(record.members.first().map_or_else(Type::void, |member| member.ty.clone()))),
-        }
+        let is_reference = value.ty.as_pointer().is_some_and(|pointer| pointer.is_reference);
+        if is_reference && value.home != Home::OptimizedOut { self.target(&value) } else { Ok(value) }
     }
 
     pub fn field(&self, record: &Value, member: &Member) -> Result<Value> {

@@ -1,7 +1,6 @@
 //! What a name in an expression stands for.
 
 use host::coordinates;
-use ptx::FunctionId;
 
 use super::{Home, Inspector, Value};
 use crate::error::{Result, bail, error};
@@ -166,18 +165,5 @@ impl Inspector<'_> {
             Some(dwarf.declared(entry))
         };
         Type::builtin(name).or_else(declared).ok_or_else(|| error!("No type \"{name}\" in current context."))
-    }
-
-    /// What a call has just returned, where `caller` is at the call and `callee` was the frame that it made.
-    pub fn returned(&self, caller: &Frame, callee: &Frame) -> Option<Value> {
-        let symbols = &self.kernel().ok()?.symbols;
-        let ty = callee.routine.dwarf.type_of(callee.routine.subprogram(&callee.site)?);
-        let body = symbols.module.body(FunctionId(caller.at.function)).ok()?;
-        match body.instructions.get(caller.at.instruction as usize)?.as_call()?.results {
-            [ptx::Operand::Symbol(ptx::Symbol::Own(result), _)] if ty.size > 0 && callee.depth > caller.depth => {
-                self.symbol(caller, &body.variable(*result).name, ty).ok()
-            }
-            _ => None,
-        }
     }
 }

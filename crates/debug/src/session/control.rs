@@ -12,7 +12,7 @@ use super::step::{Stepper, Stride};
 use super::{Focus, Goal, Halted, Session, Stop};
 use crate::error::{Result, bail, say};
 use crate::inspect::Kernel;
-use crate::wire::{Cause, Halt, Motion, Notice, Plan, Request};
+use crate::wire::{Cause, Halt, Motion, Notice, Plan, Request, Stage};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -42,8 +42,8 @@ impl Session<'_> {
             _ => {}
         }
         self.hits.retain(|(_, hit)| !hit.includes(focus.thread));
-        let start = if let Stride::Instruction { .. } = stride { &focus.stack } else { focus.selected() };
-        let stepper = Stepper { thread: focus.thread, stride, start: start.to_vec() };
+        let start = if let Stride::Instruction { .. } = stride { focus.frames() } else { focus.selected() };
+        let stepper = Stepper { thread: focus.thread, stride, start: start.to_vec(), latest: None };
         // An inlined call that begins here is entered without running anything.
         if let Some(shown) = stepper.end(&focus.stack).filter(|&shown| stepper.enters() && shown > focus.shown) {
             self.set_focus(focus.showing(shown));
@@ -143,6 +143,7 @@ impl Session<'_> {
         if let Some((own, Goal::Step(stepper))) = &self.goal
             && Rc::ptr_eq(own, peer)
             && kernel.stack(stepper.thread)?.is_empty()
+            && kernel.ask::<Stage>(&Request::Stage(stepper.thread.block))? != Stage::Hidden
         {
             say!("[The focus, {}, has exited]", kernel.describe(stepper.thread));
             self.goal = None;
@@ -191,14 +192,16 @@ impl Session<'_> {
 
     /// Sends the waiting stub, if there is one, towards the goal.
     fn release(&mut self) -> Result {
-        let motion = match (&self.halted, &self.goal) {
+        let motion = match (&self.halted, &mut self.goal) {
             (Some(Halted { peer, kernel: Some(kernel), .. }), Some((own, goal))) if Rc::ptr_eq(own, peer) => match goal
             {
                 Goal::Step(stepper) => {
                     let now = kernel.stack(stepper.thread)?;
-                    stepper.step(&kernel.symbols, &now).map_or(Motion::Run, Motion::Step)
+                    // A finding in another block hides the thread, which then goes on as it did.
+                    stepper.latest = stepper.step(&kernel.symbols, &now).or(stepper.latest.take());
+                    stepper.latest.clone().map_or(Motion::Run, Motion::Step)
                 }
-                &Goal::Visit(thread, at) => Motion::Visit { block: thread.block, at },
+                &mut Goal::Visit(thread, at) => Motion::Visit { block: thread.block, at },
             },
             _ => Motion::Run,
         };

@@ -28,17 +28,20 @@ pub struct Stepper {
     pub stride: Stride,
     /// The frame that steps, after its callers. Never empty.
     pub start: Vec<Frame>,
+    /// What the stub was last told.
+    pub latest: Option<Step>,
 }
 
 impl Stepper {
     /// If the step ends with this stack, how many of its frames to show. The rest are inlined calls that begin here.
     pub fn end(&self, now: &[Frame]) -> Option<usize> {
         let (top, shared) = (now.last()?, self.shared_frames(now));
+        let in_users_code = now.iter().rposition(|frame| frame.site.is_users).map_or(now.len(), |level| level + 1);
         let has_returned = shared < self.start.len();
         let shown = match &self.stride {
             Stride::Instruction { .. } => {
                 let own = self.start.last()?;
-                (top.at != own.at || top.depth != own.depth).then_some(now.len())
+                (top.at != own.at || top.depth != own.depth).then_some(in_users_code)
             }
             Stride::To(targets) if targets.contains(&top.at) => Some(now.len()),
             Stride::Out | Stride::To(_) => has_returned.then_some(shared),

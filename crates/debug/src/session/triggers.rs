@@ -1,5 +1,6 @@
 //! Decides whether threads at a breakpoint, or an access to watched memory, are a reason to stop.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::breakpoints::{Breakpoint, Memory, Trigger};
@@ -7,9 +8,9 @@ use super::process::Peer;
 use super::{Focus, Session, Stop};
 use crate::error::{Result, bail, say};
 use crate::expression::Expression;
-use crate::inspect::{Inspector, Kernel, Value};
-use crate::symbols::Frame;
-use crate::wire::{Hit, Request, Thread, Touch, Watch, Whereabouts};
+use crate::inspect::{History, Inspector, Kernel, Value};
+use crate::symbols::Location;
+use crate::wire::{Hit, Position, Request, Thread, Touch, Watch, Whereabouts};
 
 impl Session<'_> {
     /// Watches the memory that an expression names now.
@@ -103,6 +104,7 @@ impl Session<'_> {
         let stepping = self.goal.as_ref().and(self.last_focus);
         let is_due = |(own, hit): &(Rc<Peer>, Hit)| {
             Rc::ptr_eq(own, &peer)
+                && kernel.residents.contains(&hit.block)
                 && stepping.is_none_or(|own| hit.includes(own))
         };
         while let Some((_, first)) = self.hits.iter().position(is_due).and_then(|index| self.hits.remove(index)) {
@@ -116,66 +118,67 @@ impl Session<'_> {
                 let all: Vec<Whereabouts> = kernel.ask(&Request::Threads(first.block))?;
                 hits.iter_mut().for_each(|hit| hit.threads.retain(|&index| all[index as usize].at == Some(first.at)));
             }
-            if let Some(stop) = self.stop_at(&kernel, &first, &hits)? {
+            if let Some(stop) = self.stop_at(&kernel, first.block, first.at, &hits)? {
                 return Ok(Some(stop));
             }
         }
         Ok(None)
     }
 
-    /// `hits` are all at the place of `first`. Every breakpoint there counts them, and the first that stops is named.
-    fn stop_at(&mut self, kernel: &Kernel, first: &Hit, hits: &[Hit]) -> Result<Option<Stop>> {
-        let (mut stop, mut spent) = (None, Vec::new());
+    /// `hits` are all at one place in one block. Every breakpoint there counts them, and the first that stops is named.
+    fn stop_at(&mut self, kernel: &Kernel, block: u64, at: Position, hits: &[Hit]) -> Result<Option<Stop>> {
+        let all = |hits: &mut dyn Iterator<Item = &Hit>| hits.flat_map(|hit| hit.threads.clone()).collect::<Vec<_>>();
+        let (mut stops, mut spent) = (Vec::new(), Vec::new());
         for breakpoint in self.breakpoints.enabled() {
             let Some(locations) = breakpoint.code_mut().map(|code| code.locations(kernel)) else { continue };
-            let Some(location) = locations.iter().find(|location| location.at == first.at) else { continue };
-            let (title, mut threads) = (breakpoint.title(), Vec::new());
-            for hit in hits.iter().filter(|hit| !hit.threads.is_empty()) {
-                let Some((_, condition)) = &breakpoint.condition else {
-                    threads.extend(&hit.threads);
-                    continue;
-                };
-                let thread = |index| Thread { block: hit.block, index };
-                let stack: Vec<Frame> = kernel.stack(thread(hit.threads[0]))?;
-                let inspector = |index| {
-                    Inspector::new(
-                        Some(kernel),
-                        thread(index),
-                        &stack[..stack.len().saturating_sub(location.inlined)],
-                        &self.history,
-                    )
-                };
-                let chosen = kernel.among(hit.block, &hit.threads, || {
-                    hit.threads
-                        .iter()
-                        .filter_map(|&index| {
-                            inspector(index).holds(condition).map(|holds| holds.then_some(index)).transpose()
-                        })
-                        .collect::<Result<Vec<_>>>()
-                });
-                threads.extend(chosen.unwrap_or_else(|error| {
-                    complain(&title, &error);
-                    hit.threads.clone()
-                }));
-            }
+            let Some(&Location { inlined, .. }) = locations.iter().find(|location| location.at == at) else { continue };
+            let meeting =
+                breakpoint.condition.as_ref().map(|(_, own)| meeting(kernel, &self.history, hits, inlined, own));
+            let meeting = meeting.and_then(|own| own.inspect_err(|error| complain(&breakpoint.title(), error)).ok());
+            let threads = meeting.unwrap_or_else(|| all(&mut hits.iter()));
             if !threads.is_empty() && breakpoint.hit() {
                 spent.extend(breakpoint.is_temporary.then_some(breakpoint.number));
-                stop.get_or_insert((Some(breakpoint.number), title, threads, Some(location.inlined)));
+                stops.push((Some(breakpoint.number), breakpoint.title(), threads, Some(inlined)));
             }
         }
         spent.into_iter().for_each(|number| self.breakpoints.remove(number));
-        let compiled_in: Vec<u32> =
-            hits.iter().filter(|hit| hit.is_compiled_in).flat_map(|hit| hit.threads.clone()).collect();
-        let compiled_in =
-            (!compiled_in.is_empty()).then(|| (None, "Breakpoint in the program".to_owned(), compiled_in, None));
-        let Some((number, title, mut threads, inlined)) = stop.or(compiled_in) else { return Ok(None) };
+        stops.push((
+            None,
+            "Breakpoint in the program".into(),
+            all(&mut hits.iter().filter(|hit| hit.is_compiled_in)),
+            None,
+        ));
+        let Some((number, title, mut threads, inlined)) = stops.into_iter().find(|stop| !stop.2.is_empty()) else {
+            return Ok(None);
+        };
         threads.sort_unstable();
-        let kept = self.last_focus.filter(|own| own.block == first.block && threads.contains(&own.index));
-        let focus = Focus::new(kernel, kept.unwrap_or(Thread { block: first.block, index: threads[0] }))?;
+        let kept = self.last_focus.filter(|own| own.block == block && threads.contains(&own.index));
+        let focus = Focus::new(kernel, kept.unwrap_or(Thread { block, index: threads[0] }))?;
         let shown = inlined.map(|inlined| focus.stack.len().saturating_sub(inlined));
         self.set_focus(if let Some(shown) = shown { focus.showing(shown) } else { focus });
         Ok(Some(Stop::Breakpoint { number, title, threads }))
     }
+}
+
+/// The threads that meet a condition, in the frame around so many inlined calls.
+fn meeting(
+    kernel: &Kernel,
+    history: &RefCell<History>,
+    hits: &[Hit],
+    inlined: usize,
+    condition: &Expression,
+) -> Result<Vec<u32>> {
+    let mut chosen = Vec::new();
+    for &Hit { block, ref threads, .. } in hits.iter().filter(|hit| !hit.threads.is_empty()) {
+        let stack = kernel.stack(Thread { block, index: threads[0] })?;
+        let stack = &stack[..stack.len().saturating_sub(inlined)];
+        let test = |&index: &u32| {
+            let holds = Inspector::new(Some(kernel), Thread { block, index }, stack, history).holds(condition);
+            holds.map(|holds| chosen.extend(holds.then_some(index)))
+        };
+        kernel.among(block, threads, || threads.iter().try_for_each(test))?;
+    }
+    Ok(chosen)
 }
 
 /// As in gdb, a condition that cannot be evaluated stops the program.

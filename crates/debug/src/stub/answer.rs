@@ -4,7 +4,7 @@ use std::io;
 
 use cpu::probe::{self, Bytes, Scene};
 use host::ThreadId;
-use ptx::{InstId, RegId, Space};
+use ptx::{InstId, RegId, Space, VarId};
 
 use crate::wire::{
     Cell, Data, Item, Link, Object, ObjectKind, Position, Request, Stage, Thread, Variable, Whereabouts,
@@ -38,8 +38,9 @@ pub fn answer(link: &mut Link, scene: &mut Scene, request: Request) -> io::Resul
         Request::SetRegister { thread, depth, register, bits } => {
             link.send(&scene.set_register(thread_id(thread), depth, RegId(register), bits).is_some())
         }
-        Request::Variable { thread, depth, name } => {
-            link.send(&scene.variable(thread_id(thread), depth, &name).map(|variable| match variable {
+        Request::CommonVariable(name) => link.send(&scene.common_variable(&name)),
+        Request::OwnVariable { thread, depth, variable } => {
+            link.send(&scene.own_variable(thread_id(thread), depth, VarId(variable)).map(|variable| match variable {
                 probe::Variable::At(address) => Variable::At(address),
                 probe::Variable::Holds(bytes) => Variable::Holds(data(bytes)),
             }))

@@ -47,6 +47,8 @@ impl Dwarf {
                 let value = |&own: &EntryId| Some((self.name(own), self.number(own, gimli::DW_AT_const_value)?));
                 Kind::Enum(self.children(id).iter().filter_map(value).collect())
             }
+            // numba leaves some types as LLVM has them, without a sign.
+            gimli::DW_TAG_base_type if matches!(&*name, "i32" | "i64") => Kind::Integer { is_signed: true },
             gimli::DW_TAG_base_type if name == "float16" => Kind::Float,
             gimli::DW_TAG_base_type => match gimli::DwAte(self.number(id, gimli::DW_AT_encoding).unwrap_or(0) as u8) {
                 gimli::DW_ATE_boolean => Kind::Bool,
@@ -56,6 +58,10 @@ impl Dwarf {
                 encoding => Kind::Integer { is_signed: encoding == gimli::DW_ATE_signed },
             },
             _ => Kind::Void,
+        };
+        let size = match &kind {
+            Kind::Record(record) if self.is_numbas(id) => Some(record.natural_size()),
+            _ => size,
         };
         let is_unnamed = name.contains("{unnamed type") || name.starts_with("_Z");
         Type::new(if is_unnamed { "" } else { &name }, size.unwrap_or(0), kind)
@@ -94,7 +100,15 @@ impl Dwarf {
             let members = variants.flat_map(|&own| self.members(own, self.number(own, gimli::DW_AT_discr_value)));
             record.members = members.collect();
         }
+        if self.is_numbas(id) {
+            repair(&mut record, &self.name(id));
+        }
         record
+    }
+
+    /// Its structures' names end in LLVM's spelling of them.
+    fn is_numbas(&self, id: EntryId) -> bool {
+        self.text(id, gimli::DW_AT_name).is_some_and(|name| name.contains(" ({"))
     }
 
     fn members(self: &Rc<Self>, id: EntryId, variant: Option<u64>) -> impl Iterator<Item = Member> {
@@ -125,5 +139,18 @@ impl Dwarf {
         };
         let low = number(gimli::DW_AT_bit_offset).map(from_top).or(number(gimli::DW_AT_data_bit_offset)).unwrap_or(0);
         Member { name, ty, offset: low / 8, bits: Some((low as u32 % 8, width.clamp(1, 64) as u32)), variant }
+    }
+}
+
+/// numba leaves the padding out of its structures' offsets. Its variants come from warpgrind's own hook.
+fn repair(record: &mut Record, name: &str) {
+    let mut end = 0u64;
+    for member in &mut record.members {
+        member.offset = end.next_multiple_of(member.ty.alignment());
+        end = member.offset.saturating_add(member.ty.size);
+    }
+    if name == "variant" && !record.members.is_empty() {
+        record.discriminant = Some(record.members.remove(0));
+        (0..).zip(&mut record.members).for_each(|(number, member)| member.variant = Some(number));
     }
 }

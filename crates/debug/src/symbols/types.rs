@@ -172,6 +172,15 @@ impl Type {
         matches!(self.plain().kind, Kind::Char { is_signed: true } | Kind::Integer { is_signed: true } | Kind::Enum(_))
     }
 
+    /// That of its largest scalar.
+    pub fn alignment(&self) -> u64 {
+        match &self.plain().kind {
+            Kind::Array { element, .. } => element.alignment(),
+            Kind::Record(record) => record.alignment(),
+            _ => self.size.clamp(1, 16),
+        }
+    }
+
     /// The declaration of `name`, such as `float (*name)[4]`.
     pub fn declare(&self, name: &str) -> String {
         self.spell(name, false)
@@ -210,6 +219,16 @@ impl Type {
 }
 
 impl Record {
+    fn alignment(&self) -> u64 {
+        self.members.iter().map(|member| member.ty.alignment()).max().unwrap_or(1)
+    }
+
+    /// Up to the end of its last member, and the padding after that.
+    pub fn natural_size(&self) -> u64 {
+        let end = self.members.last().map_or(0, |last| last.offset.saturating_add(last.ty.size));
+        end.checked_next_multiple_of(self.alignment()).unwrap_or(end)
+    }
+
     fn spell(&self, name: &str) -> String {
         let (bases, own): (Vec<_>, Vec<_>) = self.members.iter().partition(|member| member.is_base());
         let bases: Vec<_> = bases.iter().map(|base| base.ty.to_string()).collect();

@@ -156,8 +156,10 @@ pub enum Request {
     Cells { block: u64, threads: Vec<u32>, depth: usize, item: Item },
     /// `bool`
     SetRegister { thread: Thread, depth: usize, register: u32, bits: u64 },
-    /// `Option<Variable>`, for a name in the PTX.
-    Variable { thread: Thread, depth: usize, name: String },
+    /// `Option<Variable>`, for one that the frame's function declares.
+    OwnVariable { thread: Thread, depth: usize, variable: u32 },
+    /// `Option<u64>`: the address of a shared or module-wide variable, by its name in the PTX.
+    CommonVariable(String),
     /// [`Data`], as far as the live object at the address goes.
     Read { thread: Thread, address: u64, size: u64 },
     /// `bool`
