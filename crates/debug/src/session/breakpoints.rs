@@ -84,7 +84,7 @@ impl Breakpoints {
 
     pub fn watches(&mut self, peer: &Rc<Peer>) -> impl Iterator<Item = &mut Memory> {
         self.enabled().filter_map(move |own| match &mut own.trigger {
-            Trigger::Memory(memory) if memory.peer.ptr_eq(&Rc::downgrade(peer)) => Some(memory),
+            Trigger::Memory(memory) if memory.is_in(peer) => Some(memory),
             _ => None,
         })
     }
@@ -125,6 +125,12 @@ impl Breakpoint {
         let stops = self.ignored == 0;
         self.ignored = self.ignored.saturating_sub(1);
         stops
+    }
+}
+
+impl Memory {
+    pub fn is_in(&self, peer: &Rc<Peer>) -> bool {
+        self.peer.ptr_eq(&Rc::downgrade(peer))
     }
 }
 

@@ -98,6 +98,7 @@ impl Session<'_> {
         let stop = match notice {
             Notice::Launching(launch) => {
                 self.launches += 1;
+                self.drop_watches_outside(&peer, &[]);
                 peer.launch.replace(Some(launch));
                 // Reading a module takes time, and is of no use while nothing can stop in it.
                 let has_breakpoints = self.breakpoints.enabled().any(|own| own.code().is_some());
@@ -112,9 +113,6 @@ impl Session<'_> {
                 self.goal.take_if(|(own, _)| Rc::ptr_eq(own, &peer));
                 self.hits.retain(|(own, _)| !Rc::ptr_eq(own, &peer));
                 self.last_focus = None;
-                self.drop_watches("its block has finished", |own| {
-                    own.watch.block.is_some() && own.peer.ptr_eq(&Rc::downgrade(&peer))
-                });
                 return Ok(None);
             }
             Notice::Reported => {
@@ -135,11 +133,9 @@ impl Session<'_> {
     /// Whether a halt is a stop. If so, this sets the focus.
     fn judge(&mut self, peer: &Rc<Peer>, halt: Halt) -> Result<Option<Stop>> {
         let (kernel, has_older_hits) = (self.kernel()?, !self.hits.is_empty());
-        self.drop_watches("its block has finished", |own| {
-            own.peer.ptr_eq(&Rc::downgrade(peer))
-                && own.watch.block.is_some_and(|block| !halt.residents.contains(&block))
-                && !matches!(halt.cause, Cause::Finding(..))
-        });
+        if !matches!(halt.cause, Cause::Finding(..)) {
+            self.drop_watches_outside(peer, &halt.residents);
+        }
         if let Some((own, Goal::Step(stepper))) = &self.goal
             && Rc::ptr_eq(own, peer)
             && kernel.stack(stepper.thread)?.is_empty()

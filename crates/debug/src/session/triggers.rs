@@ -54,6 +54,13 @@ impl Session<'_> {
         Ok((Value { data: Some(data), ..value }, watch))
     }
 
+    /// Deletes the watchpoints on the memory of any other blocks than these.
+    pub(super) fn drop_watches_outside(&mut self, peer: &Rc<Peer>, blocks: &[u64]) {
+        self.drop_watches("its block has finished", |own| {
+            own.is_in(peer) && own.watch.block.is_some_and(|block| !blocks.contains(&block))
+        });
+    }
+
     pub(super) fn drop_watches(&mut self, reason: &str, is_over: impl Fn(&Memory) -> bool) {
         for gone in self.breakpoints.all.extract_if(.., |own| own.memory().is_some_and(&is_over)) {
             say!("{} deleted, because {reason}.", gone.title());
