@@ -2,9 +2,11 @@
 //!
 //! NVIDIA's runtime needs NVIDIA's driver, so a program must use ours instead, however it was linked. Searches for
 //! the shared libraries end at warpgrind's, and each statically linked copy of the runtime has its public entries
-//! pointed at ours, in memory, before any constructor can call them.
+//! pointed at ours, in memory, before any constructor can call them. cuBLAS's entries are led to ours too.
 //!
 //! Over NVIDIA's driver this library is preloaded instead, only to load warpgrind's before the program starts.
+
+mod blas;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -62,7 +64,7 @@ struct Object {
 
 struct Objects {
     library: Option<Object>,
-    /// The addresses of the library's exports, read when the first static runtime turns up.
+    /// The addresses of the library's exports, read when one is first wanted.
     entries: OnceCell<HashMap<Vec<u8>, usize>>,
     /// Mapped, and not yet looked at.
     pending: Vec<Object>,
@@ -95,6 +97,7 @@ pub unsafe extern "C" fn la_objopen(map: *const LinkMap, namespace: c_long, cook
     let object = Object { path: path.into(), bias, cookie };
     let mut objects = OBJECTS.lock().unwrap_or_else(PoisonError::into_inner);
     if LIBRARY.as_deref() != Some(name) {
+        objects.divert_blas(&object);
         objects.pending.push(object);
     } else if namespace == libc::LM_ID_BASE {
         objects.library.get_or_insert(object);
@@ -136,10 +139,25 @@ impl Object {
 impl Objects {
     /// A runtime that is missed here, for want of symbols, says so at its first call.
     fn redirect_runtime(&self, object: &Object) -> std::io::Result<()> {
-        let Some(library) = &self.library else { return Ok(()) };
-        let read = || library.loaded().exports().unwrap_or_else(|error| give_up(&object.path, &error));
         // SAFETY: the object's code has not begun to run, and our export of each name has the same signature.
-        unsafe { object.loaded().redirect_runtime(|name| self.entries.get_or_init(read).get(name).copied()) }
+        unsafe { object.loaded().redirect_runtime(|name| self.entry(name, object)) }
+    }
+
+    /// This comes before anything is bound to the object's symbols. A cuBLAS that is missed says so at its first call.
+    fn divert_blas(&self, object: &Object) {
+        if let Some(chosen) = blas::diverted_entries(&object.path)
+            && let Some(target) = self.entry(b"warpgrind_blas", object)
+        {
+            // SAFETY: that export serves any of cuBLAS's entries.
+            _ = unsafe { object.loaded().divert_exports(chosen, target) };
+        }
+    }
+
+    /// One of our library's exports, which is wanted for `object`.
+    fn entry(&self, name: &[u8], object: &Object) -> Option<usize> {
+        let library = self.library.as_ref()?;
+        let read = || library.loaded().exports().unwrap_or_else(|error| give_up(&object.path, &error));
+        self.entries.get_or_init(read).get(name).copied()
     }
 }
 

@@ -27,6 +27,7 @@ mod undefined;
 pub use device::{Device, Limit, MemoryKind, Options, Outcome, Work};
 pub use program::{Program, Resources};
 pub use run::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
+pub use stand_in::{COMPUTED, DEFINED};
 pub use transfer::Transferred;
 
 /// Why the virtual GPU cannot run a kernel. None of these is a finding.

@@ -9,9 +9,9 @@ use crate::undefined::{Mark, OriginId, Side, Source};
 use crate::{Device, check};
 
 /// What a byte holds, as the host's side tells and is told. A byte that is partly written counts as written.
-const DEFINED: u8 = 0;
+pub const DEFINED: u8 = 0;
 const NEVER_WRITTEN: u8 = 1;
-const COMPUTED: u8 = 2;
+pub const COMPUTED: u8 = 2;
 
 impl Device {
     pub fn has_undefined(&self, bytes: Range<u64>) -> bool {

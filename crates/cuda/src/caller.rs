@@ -3,7 +3,7 @@
 //! Only that outermost call reports a failure, so it is reported once and under the name that the program used.
 //! Inner layers leave what they know about it here.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -25,6 +25,7 @@ struct Diagnosis {
 // CUDA is called from static destructors, after those of thread-locals have run, so this crate's have none.
 thread_local! {
     static OUTERMOST: Cell<Option<Id>> = const { Cell::new(None) };
+    static PRINCIPAL: RefCell<ManuallyDrop<Option<Site>>> = const { RefCell::new(ManuallyDrop::new(None)) };
     static FAILURES: Cell<u64> = const { Cell::new(0) };
     static DIAGNOSIS: Cell<Option<ManuallyDrop<Box<Diagnosis>>>> = const { Cell::new(None) };
 }
@@ -42,11 +43,39 @@ pub struct Program;
 
 impl host::Caller for Program {
     fn name(&self) -> &'static str {
-        OUTERMOST.get().map_or("", Id::name)
+        let principal = PRINCIPAL.with_borrow(|site| site.as_ref().map(|site| site.name));
+        principal.or(OUTERMOST.get().map(Id::name)).unwrap_or_default()
     }
 
     fn stack(&self) -> Stack {
-        stack::capture()
+        PRINCIPAL.with_borrow(|site| site.as_ref().map(|site| site.stack.clone())).unwrap_or_else(stack::capture)
+    }
+}
+
+/// A call that is not the CUDA call in progress: one into a library, or one that has left work to be done later.
+#[derive(Clone)]
+pub struct Site {
+    pub name: &'static str,
+    pub stack: Stack,
+}
+
+impl Site {
+    /// Does work whose findings are to name this call.
+    pub fn answer_for<T>(&self, work: impl FnOnce() -> T) -> T {
+        let outer = PRINCIPAL.replace(ManuallyDrop::new(Some(self.clone())));
+        let result = work();
+        drop(ManuallyDrop::into_inner(PRINCIPAL.replace(outer)));
+        result
+    }
+}
+
+impl host::Caller for Site {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn stack(&self) -> Stack {
+        self.stack.clone()
     }
 }
 

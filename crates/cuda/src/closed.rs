@@ -3,9 +3,14 @@
 //! Some of their kernels come with PTX, and some are compiled while the program runs. No user could act on a finding in
 //! them, and the libraries expect exactly what they asked the compilers for.
 
+use std::ffi::c_char;
 use std::path::Path;
 
+use crate::abi::Text;
 use crate::stack;
+
+/// Enough frames to get out of any of them.
+const DEEPEST_CALL: usize = 64;
 
 /// How their files' names begin.
 const FAMILIES: &[&str] = &[
@@ -25,6 +30,23 @@ const FAMILIES: &[&str] = &[
 /// Whether one of them has made the call that this thread is in.
 pub fn is_calling() -> bool {
     stack::capture_native().first().and_then(|frame| frame.binary.as_deref()).is_some_and(is_one)
+}
+
+/// The entry through which this thread's call has gone into one of them, where the stack still shows it.
+pub fn entry_in_progress() -> Option<String> {
+    let mut frames = [std::ptr::null_mut(); DEEPEST_CALL];
+    // SAFETY: the array has room for that many addresses.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), DEEPEST_CALL as i32) };
+    let text = |text: *const c_char| Text::from_word(text as u64).string().ok();
+    frames[..count as usize].iter().rev().find_map(|&address| {
+        // SAFETY: the struct holds only pointers, and `dladdr` accepts any address.
+        let place = unsafe {
+            let mut place: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(address, &mut place);
+            place
+        };
+        text(place.dli_fname).filter(|path| is_one(path)).map(|_| text(place.dli_sname))
+    })?
 }
 
 fn is_one(path: &str) -> bool {

@@ -8,6 +8,7 @@
 //! NVIDIA's driver the program keeps NVIDIA's runtime.
 
 mod abi;
+mod blas;
 mod caller;
 mod closed;
 mod compilers;

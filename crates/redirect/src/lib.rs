@@ -1,5 +1,6 @@
 //! Points entries of NVIDIA's libraries at other functions, in this process's memory. No file is changed.
 
+mod divert;
 mod patch;
 mod symbols;
 #[cfg(target_arch = "x86_64")]
@@ -43,6 +44,19 @@ impl Loaded<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Makes later look-ups of the `chosen` functions lead to `target`, which finds the name that was called, as a C
+    /// string, in `r10` or on AArch64 in `x9`.
+    ///
+    /// # Safety
+    /// `target` can stand in for each of them.
+    pub unsafe fn divert_exports(self, chosen: impl Fn(&[u8]) -> bool, target: usize) -> io::Result<()> {
+        let exports = self.exports()?;
+        let names: Vec<&[u8]> = exports.keys().map(Vec::as_slice).filter(|name| chosen(name)).collect();
+        let stubs: HashMap<&[u8], usize> = names.iter().copied().zip(divert::stubs(&names, target)?).collect();
+        // SAFETY: the caller's promise.
+        unsafe { self.replace_exports(|name| stubs.get(name).copied()) }
     }
 
     /// If it holds a CUDA runtime whose symbols can be read, makes each entry jump to where `replacement` says.

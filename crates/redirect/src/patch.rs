@@ -74,7 +74,7 @@ pub fn encode(target: usize) -> [u8; JUMP_SIZE] {
 
 /// `ldr x16, .+8; br x16`, then the target. The register is set aside for such veneers.
 #[cfg(target_arch = "aarch64")]
-fn encode(target: usize) -> [u8; JUMP_SIZE] {
+pub fn encode(target: usize) -> [u8; JUMP_SIZE] {
     let mut code = [0x50, 0x00, 0x00, 0x58, 0x00, 0x02, 0x1f, 0xd6, 0, 0, 0, 0, 0, 0, 0, 0];
     code[8..].copy_from_slice(&target.to_le_bytes());
     code

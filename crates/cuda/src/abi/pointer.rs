@@ -34,12 +34,17 @@ macro_rules! pointer {
 
         impl<T> Argument for $name<T> {
             fn decode(words: &mut Words) -> Result<Self> {
-                Ok(Self(words.take::<usize>()? as _))
+                words.take().map(Self::from_word)
             }
         }
 
         impl<T> $name<T> {
             pub const NULL: Self = Self(std::ptr::null_mut());
+
+            /// For a word that the program has passed as such a pointer.
+            pub fn from_word(word: u64) -> Self {
+                Self(word as _)
+            }
 
             pub fn address(self) -> usize {
                 self.0 as usize

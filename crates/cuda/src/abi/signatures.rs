@@ -2,7 +2,7 @@
 
 use host::Handle;
 
-use super::{In, LaunchConfig, Layer, Out, Text, fetch, id};
+use super::{Copy3d, In, LaunchConfig, Layer, Out, Text, fetch, id};
 use crate::error::{self, NOT_SUPPORTED, Result};
 
 macro_rules! signatures {
@@ -38,6 +38,10 @@ signatures! {
     cuCtxGetDevice(device: Out<i32>);
     cuCtxSynchronize();
     cuStreamCreate(stream: Out<Handle>, flags: u32);
+    cuStreamSynchronize(stream: Handle);
+    cuMemcpyDtoHAsync_v2(to: u64, from: u64, size: u64, stream: Handle);
+    cuMemcpy3D_v2(copy: In<Copy3d>);
+    cuMemcpy3DAsync_v2(copy: In<Copy3d>, stream: Handle);
     cuStreamIsCapturing(stream: Handle, status: Out<u32>);
     cuThreadExchangeStreamCaptureMode(mode: Out<u32>);
     cuEventCreate(event: Out<Handle>, flags: u32);

@@ -79,6 +79,10 @@ fn private_interface() -> Result {
     if crate::compilers::is_compiler(binary) {
         return Err(error::NOT_FOUND);
     }
+    if let Some(entry) = crate::closed::entry_in_progress() {
+        let message = format!("the program calls `{entry}`, and {binary} needs NVIDIA's own driver");
+        return Err(process::gap(message, "it is one of NVIDIA's closed libraries; with a GPU, use `--engine gpu`"));
+    }
     Err(process::gap(
         format!(
             "{binary} needs NVIDIA's own driver: it holds a statically linked CUDA runtime whose symbols have been \

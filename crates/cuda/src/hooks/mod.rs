@@ -25,6 +25,7 @@ use host::{Handle, Progress, Wait};
 
 pub use exit::settle;
 pub use lookup::ENTRIES as LOOKUP;
+pub use stream::queue_of;
 pub use transfer::check_transfer;
 
 use crate::abi::{Call, Entry, Layer, entries};

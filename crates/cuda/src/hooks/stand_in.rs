@@ -6,13 +6,13 @@
 use std::ffi::CString;
 use std::sync::LazyLock;
 
-use host::{AccessKind, Caller, Handle, Request, Rows, Side, Span, Stack};
+use host::{AccessKind, Caller, Handle, Request, Rows, Side, Span};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::stream::queue;
-use crate::abi::{Call, In, Text, id};
-use crate::caller::{self, Program};
+use super::queue_of;
+use crate::abi::{In, Text};
+use crate::caller::{self, Program, Site};
 use crate::driver::DEVICE;
 use crate::process::{self, session};
 use crate::runtime;
@@ -35,27 +35,10 @@ struct Touch {
 const READ: u64 = 0;
 const WRITTEN: u64 = 1;
 
-struct Operation {
-    name: &'static str,
-    stack: Stack,
-}
-
-impl Operation {
-    fn new(name: Text) -> Self {
-        let name = name.c_str().unwrap_or_default();
-        let name = *NAMES.lock().entry(name.to_owned()).or_insert_with(|| name.to_string_lossy().into_owned().leak());
-        Self { name, stack: Program.stack() }
-    }
-}
-
-impl Caller for Operation {
-    fn name(&self) -> &'static str {
-        self.name
-    }
-
-    fn stack(&self) -> Stack {
-        self.stack.clone()
-    }
+fn operation(name: Text) -> Site {
+    let name = name.c_str().unwrap_or_default();
+    let name = *NAMES.lock().entry(name.to_owned()).or_insert_with(|| name.to_string_lossy().into_owned().leak());
+    Site { name, stack: Program.stack() }
 }
 
 /// Where the host has these bytes of the device's. Null, with a finding, unless one live object holds them all.
@@ -64,7 +47,7 @@ extern "C" fn warpgrind_host_reach(name: Text, pointer: u64, size: u64) -> *mut 
     let span = [Span { kind: AccessKind::Read, pointer, offset: 0, size, on_device: true }];
     let found = DEVICE.host_pointer(pointer, size);
     if found.is_none() && process::is_checking() {
-        let operation = Operation::new(name);
+        let operation = operation(name);
         session().transfer_refused(&span, |_| false, &operation);
     }
     found.unwrap_or_default()
@@ -77,7 +60,7 @@ extern "C" fn warpgrind_host_did(name: Text, stream: Handle, touches: In<Touch>,
     if !process::is_checking() || caller::quietly(|| runtime::serve(&|| Ok(()))).is_err() {
         return;
     }
-    let (operation, queue) = (Operation::new(name), queue(Call::of(id::cuMemcpyAsync.plain(), []), stream));
+    let (operation, queue) = (operation(name), queue_of(stream));
     caller::quietly(|| {
         let mut session = session();
         for Touch { kind, start, extent, pitch, slice_pitch } in (0..count).flat_map(|index| touches.at(index).get()) {

@@ -32,9 +32,14 @@ const NON_BLOCKING: u32 = 1;
 
 /// Where work goes that the calling thread puts into `stream`.
 pub(super) fn queue(call: Call, stream: Handle) -> Queue {
+    queue_of(call.stream(stream))
+}
+
+/// Likewise, where null is the legacy stream.
+pub fn queue_of(stream: Handle) -> Queue {
     static THREADS: AtomicU64 = AtomicU64::new(0);
     thread_local!(static THREAD: Cell<u64> = Cell::new(THREADS.fetch_add(1, Relaxed)));
-    let (stream, may_be_captured) = (call.stream(stream), session().is_capturing());
+    let may_be_captured = session().is_capturing();
     let captured = may_be_captured && is_captured(stream) == Ok(true);
     Queue { context: BACKEND.context(), stream, thread: THREAD.get(), captured }
 }

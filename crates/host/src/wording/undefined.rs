@@ -55,7 +55,7 @@ pub(crate) fn undefined_copy(copy: &Work, runs: &[&UndefinedRun], record: Option
         Origin::Memory { load, address, .. } => !load.is_empty() || *address != runs[0].range.start,
         Origin::Register { .. } => true,
     };
-    let origin = runs[0].origin.as_ref().filter(has_moved);
+    let origin = runs[0].origin.as_ref().filter(|origin| is_computed || has_moved(origin));
     if is_computed || origin.is_some() {
         explain(&mut finding, origin, 0, known);
     } else {

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod clients;
+mod cublas;
 mod debugger;
 mod process;
 mod python;

@@ -1,0 +1,26 @@
+//! A program that links NVIDIA's cuBLAS, which comes with the Python clients.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{self, CPU, Run};
+
+const SOURCE: &str = "crates/warpgrind/tests/fixtures/cublas.cu";
+
+fn program() -> PathBuf {
+    let script = "import nvidia.cu13; print(nvidia.cu13.__path__[0])";
+    let folder = Run::of(Command::new(support::python()).args(["-c", script])).stdout.trim().to_owned();
+    let library = format!("-Xlinker={folder}/lib/libcublas.so.13,-rpath,{folder}/lib");
+    support::nvcc("cublas", &["-g", &format!("-I{folder}/include"), SOURCE, &library])
+}
+
+#[test]
+fn results_are_right_and_mistakes_are_found() {
+    support::check(Path::new(SOURCE), CPU, &[program()]);
+    assert_eq!(Run::of(support::warpgrind().args(CPU).arg(program())).stdout, "done\n");
+}
+
+#[test]
+fn a_routine_that_is_not_implemented_is_named() {
+    Run::of(support::warpgrind().args(CPU).arg(program()).arg("more")).expect(125, &["cuBLAS's `cublasStrsv`"]);
+}
