@@ -9,13 +9,14 @@ import sys
 import time
 from typing import Any
 
+import numpy as np
+from numba import cuda, float32
+
 TILE = 16
 
 
 def measure(size: int) -> None:
     """Prints the seconds that the first launch takes, with its compilation, and the second."""
-    import numpy as np
-    from numba import cuda, float32
 
     def product(a: Any, b: Any, c: Any) -> None:
         left = cuda.shared.array((TILE, TILE), float32)

@@ -9,6 +9,10 @@ use std::sync::Arc;
 use gpu::rewrite::{Coverage, Error, Request, Rewritten, Target, marker, rewrite};
 use host::Checks;
 
+/// What linking leaves of a call whose unit declares a result that the function does not have.
+const VOID: &str = ".version 8.0\n.target sm_90\n.address_size 64\n.func nothing() { ret; }
+    .entry k() { .reg .b64 a; .param .b64 result; call.uni (result), nothing, (); ld.param.b64 a, [result]; }";
+
 fn rewrite_text(text: String) -> Result<Rewritten, Error> {
     rewrite_with(text, Checks::MEMORY)
 }
@@ -64,6 +68,8 @@ fn the_assembler_accepts_every_kernel() {
     let race = Checks { race: true, ..Checks::MEMORY };
     let checked = names.into_iter().flat_map(|name| [Checks::MEMORY, race, Checks::ALL].map(|checks| (name, checks)));
     let texts = checked.map(|(name, checks)| (name, rewrite_with(source(name), checks).unwrap().text));
+    let texts = texts
+        .chain([Checks::MEMORY, Checks::ALL].map(|checks| ("void", rewrite_with(VOID.into(), checks).unwrap().text)));
     for (name, text) in texts.chain([("marker", marker().unwrap())]) {
         fs::write(folder.path().join("in.ptx"), text).unwrap();
         let done = Command::new("ptxas").args(["-arch=sm_90", "in.ptx"]).current_dir(&folder).output().unwrap();

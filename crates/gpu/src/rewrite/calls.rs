@@ -196,7 +196,11 @@ impl Writer<'_> {
         self.code.verbatim("\t{");
         let printed =
             |operands: &[Operand]| operands.iter().map(|own| self.printer.operand(own).to_string()).collect::<Vec<_>>();
-        let (results, mut arguments) = (printed(call.results), printed(call.arguments));
+        let (mut results, mut arguments) = (printed(call.results), printed(call.arguments));
+        // Another unit may declare a result that the function does not have, as numba does for C's `void`.
+        if let Some(callee) = call.direct() {
+            results.truncate(self.program.module.function(callee).results.len());
+        }
         arguments.extend(self.code.pass(&hidden));
         let results = if results.is_empty() { String::new() } else { format!("({}), ", commas(&results)) };
         let guard = self.printer.guard(instruction);
