@@ -6,7 +6,7 @@
 use host::AccessKind;
 use origin::{Origin, Plan};
 use ptx::print::{self, commas};
-use ptx::{Call, FunctionId, InstId, Opcode, Operand, Space, Symbol, Type, VarId, Variable};
+use ptx::{Call, FunctionId, InstId, Instruction, Opcode, Operand, Space, Symbol, Type, VarId, Variable};
 use rustc_hash::FxHashMap;
 
 use super::code::{Argument, compute, emit};
@@ -76,6 +76,18 @@ impl Writer<'_> {
         let is_transfer =
             matches!(instruction.opcode(), Opcode::Ld | Opcode::St) && instruction.mnemonic.space() == Space::Param;
         is_transfer && variable.is_some_and(|(variable, _)| variable.0 >= self.body.parameters.end)
+    }
+
+    /// Another unit may declare a result that the function does not have, as numba does for C's `void`.
+    fn results<'c>(&self, call: &Call<'c>) -> &'c [Operand] {
+        let is_void = call.direct().is_some_and(|callee| self.program.module.function(callee).results.is_empty());
+        if is_void { &[] } else { call.results }
+    }
+
+    /// Whether the latest call gives a result. The assembler crashes on a load of one that no call has set.
+    pub fn has_result_before(&self, load: InstId) -> bool {
+        let latest = self.body.instructions[..load.index()].iter().rev().find_map(Instruction::as_call);
+        latest.is_none_or(|call| self.results(&call).len() == call.results.len())
     }
 
     /// The caller's variable that receives the callee's returned tags, and where in it they start.
@@ -196,11 +208,7 @@ impl Writer<'_> {
         self.code.verbatim("\t{");
         let printed =
             |operands: &[Operand]| operands.iter().map(|own| self.printer.operand(own).to_string()).collect::<Vec<_>>();
-        let (mut results, mut arguments) = (printed(call.results), printed(call.arguments));
-        // Another unit may declare a result that the function does not have, as numba does for C's `void`.
-        if let Some(callee) = call.direct() {
-            results.truncate(self.program.module.function(callee).results.len());
-        }
+        let (results, mut arguments) = (printed(self.results(&call)), printed(call.arguments));
         arguments.extend(self.code.pass(&hidden));
         let results = if results.is_empty() { String::new() } else { format!("({}), ", commas(&results)) };
         let guard = self.printer.guard(instruction);

@@ -140,7 +140,9 @@ impl<'a> Writer<'a> {
                 // No other call may come between the loads of a call's results, and a step can be one.
                 let is_result = |at: &InstId| body.instruction(*at).opcode() == Opcode::Ld && self.is_part_of_call(*at);
                 let loads: Vec<InstId> = run.take_while(is_result).collect();
-                loads.iter().for_each(|&at| self.original(at));
+                if self.has_result_before(first) {
+                    loads.iter().for_each(|&at| self.original(at));
+                }
                 loads.iter().for_each(|&at| self.tracked(at, Path::Tested, |_| ()));
                 loads.iter().for_each(|&at| self.steps(at));
                 return loads.len();
