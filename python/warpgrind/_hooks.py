@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from . import _native
+from . import _native, _run
 
 Hook = Callable[[ModuleType], None]
 
@@ -49,26 +49,54 @@ class Client(NamedTuple):
         try:
             yield
         except Exception as error:
-            _native.send(
-                "warning",
-                message=f"warpgrind's hooks do not fit this version of {self.name} "
-                f"({type(error).__name__}: {error}), so {loss}",
-                cure=f"install {self.name} {self.tested}, which they are tested with, or a newer warpgrind",
-            )
+            _warn(self.name, error, loss, f"{self.name} {self.tested}, the release")
 
 
 def wrap(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Puts the decorated function in the place of `owner.name`. It is passed the original, then the arguments."""
+    """Puts the decorated function in the place of `owner.name`. It is passed the original, then the arguments.
+
+    If it turns out not to fit the arguments or the objects that it meets, the call goes on without it.
+    """
     original = getattr(owner, name)
 
     def install(wrapper: Callable[..., Any]) -> None:
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
+            results: list[Any] = []
+            try:
+                return wrapper(functools.partial(_record, original, results), *args, **kwargs)
+            except (AttributeError, LookupError, TypeError) as error:
+                if not _is_from_a_hook(error):
+                    raise
+                client = (getattr(original, "__module__", None) or "its client").partition(".")[0]
+                _warn(client, error, f"the one on `{name}` is left out", "the release")
+            return results[-1] if results else original(*args, **kwargs)
 
         setattr(owner, name, wrapped)
 
     return install
+
+
+def _record(original: Callable[..., Any], results: list[Any], /, *args: Any, **kwargs: Any) -> Any:
+    results.append(original(*args, **kwargs))
+    return results[-1]
+
+
+def _is_from_a_hook(error: Exception) -> bool:
+    codes = []
+    entry = error.__traceback__
+    while entry is not None:
+        codes.append(entry.tb_frame.f_code)
+        entry = entry.tb_next
+    return _record.__code__ not in codes and codes[-1].co_filename.startswith(_run.PACKAGE)
+
+
+def _warn(client: str, error: Exception, loss: str, tested: str) -> None:
+    _native.send(
+        "warning",
+        message=f"warpgrind's hooks do not fit this version of {client} ({type(error).__name__}: {error}), so {loss}",
+        cure=f"install {tested} that they are tested with, or a newer warpgrind",
+    )
 
 
 def before(module: str, action: Callable[[], object]) -> None:

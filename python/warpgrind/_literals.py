@@ -79,7 +79,9 @@ def users_files() -> list[str]:
     """The Python files that are running or have been imported, without those of installed packages."""
     # Reading `__file__` in the usual way would wake lazy modules.
     imported = (inspect.getattr_static(module, "__file__", None) for module in _new_modules())
-    _users_modules.update({os.path.abspath(file): None for file in imported if _is_users(file)})
+    _users_modules.update(
+        {os.path.abspath(file): None for file in imported if _is_users(file) and file.endswith(".py")}
+    )
     return list(dict.fromkeys([*(file for file, _ in _stack()), *_users_modules]))
 
 
@@ -102,7 +104,7 @@ def _stack() -> Iterator[tuple[str, int]]:
 
 
 def _is_users(file: object) -> bool:
-    return isinstance(file, str) and file.endswith(".py") and not any(part in file for part in _LIBRARY_FOLDERS)
+    return isinstance(file, str) and not file.startswith("<") and not any(part in file for part in _LIBRARY_FOLDERS)
 
 
 def _key(line: str) -> str:

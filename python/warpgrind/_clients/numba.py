@@ -23,11 +23,20 @@ _FLAG_THAT_WARNS = 'i32 2, !"Debug Info Version"'
 _FLAG_THAT_MUST_AGREE = 'i32 1, !"Debug Info Version"'
 
 
-@_NUMBA.after("numba.cuda", "kernels have source lines only with `lineinfo=True`")
-def _add_line_information(_: ModuleType) -> None:
-    dispatcher = _dispatcher()
-    if dispatcher is None:
-        return
+def _hook(loss: str) -> Callable[[_hooks.Hook], None]:
+    """Runs the decorated function on numba's `dispatcher` module, except under its simulator."""
+
+    def register(hook: _hooks.Hook) -> None:
+        @_NUMBA.after("numba.cuda", loss)
+        def _(_: ModuleType) -> None:
+            if not importlib.import_module("numba.cuda.core.config").ENABLE_CUDASIM:
+                hook(importlib.import_module("numba.cuda.dispatcher"))
+
+    return register
+
+
+@_hook("kernels have source lines only with `lineinfo=True`")
+def _add_line_information(dispatcher: ModuleType) -> None:
     signature = inspect.signature(dispatcher.compile_cuda)
     signature.bind_partial(debug=False, lineinfo=False)
 
@@ -51,14 +60,12 @@ def _add_line_information(_: ModuleType) -> None:
         return original(*args, **kwargs)
 
 
-@_NUMBA.after("numba.cuda", "a kernel that links other code may fail to link")
+@_hook("a kernel that links other code may fail to link")
 def _link_from_ptx(_: ModuleType) -> None:
     """Optimising at link time leaves no PTX, and often fails where several inputs have line information.
 
     So it is kept only for inputs that may have nothing else to offer. The kernel is then linked as PTX if need be.
     """
-    if _dispatcher() is None:
-        return
     library = importlib.import_module("numba.cuda.codegen").CUDACodeLibrary
     _edit_ir(lambda text, options: text.replace(_FLAG_THAT_WARNS, _FLAG_THAT_MUST_AGREE, "gen-lto" in options))
 
@@ -80,11 +87,9 @@ def _link_from_ptx(_: ModuleType) -> None:
             code._lto = wanted
 
 
-@_NUMBA.after("numba.cuda", "a scalar argument of a ufunc may cause a false warning")
+@_hook("a scalar argument of a ufunc may cause a false warning")
 def _skip_idle_read(_: ModuleType) -> None:
     """To learn the layout of a broadcast scalar, numba reads it back from the device, even before it is there."""
-    if _dispatcher() is None:
-        return
     arrays, numpy = importlib.import_module("numba.cuda.cudadrv.devicearray"), importlib.import_module("numpy")
     device_array = arrays.DeviceNDArray
 
@@ -95,13 +100,9 @@ def _skip_idle_read(_: ModuleType) -> None:
         return original(array)
 
 
-@_NUMBA.after("numba.cuda", "kernels from its cache run unchecked, and it may cache those that warpgrind compiled")
-def _use_private_cache(_: ModuleType) -> None:
+@_hook("kernels from its cache run unchecked, and it may cache those that warpgrind compiled")
+def _use_private_cache(dispatcher: ModuleType) -> None:
     """`NUMBA_CACHE_DIR` would also move the cache of functions for the CPU, which are best left alone."""
-    dispatcher = _dispatcher()
-    if dispatcher is None:
-        return
-
     name = "numba-debugged" if _run.DEBUGGED else "numba"
 
     def private(locator: Any) -> type:
@@ -115,11 +116,9 @@ def _use_private_cache(_: ModuleType) -> None:
     cache._locator_classes = [private(locator) for locator in cache._locator_classes]
 
 
-@_NUMBA.after("numba.cuda", "linked CUDA C++ files are shown as copies")
+@_hook("linked CUDA C++ files are shown as copies")
 def _name_linked_files(_: ModuleType) -> None:
     """numba gives NVRTC only a file's last name."""
-    if _dispatcher() is None:
-        return
 
     @_hooks.wrap(importlib.import_module("numba.cuda.cudadrv.driver")._Linker, "add_cu_file")
     def _add(original: Any, linker: Any, path: Any) -> Any:
@@ -127,10 +126,10 @@ def _name_linked_files(_: ModuleType) -> None:
         return original(linker, path)
 
 
-@_NUMBA.after("numba.cuda", "a pointer that outlives its array may be missed")
+@_hook("a pointer that outlives its array may be missed")
 def _free_at_once(_: ModuleType) -> None:
     """numba frees in batches, since each free waits for the device. That of a pool's block does not."""
-    if _dispatcher() is None or not _run.CHECKS:
+    if not _run.CHECKS:
         return
     module = importlib.import_module("numba.cuda.cudadrv.driver")
     driver, pending, pointer = module.driver, module._PendingDeallocs, module.binding.CUdeviceptr
@@ -159,11 +158,9 @@ def _free_at_once(_: ModuleType) -> None:
     driver.cuMemAlloc = cuMemAlloc
 
 
-@_NUMBA.after("numba.cuda", "shared arrays are named by numbers")
+@_hook("shared arrays are named by numbers")
 def _name_shared_arrays(_: ModuleType) -> None:
     """Each array's symbol becomes that of a C++ static variable, in a function with numba's numbered name."""
-    if _dispatcher() is None:
-        return
     targets: list[str] = []
     symbols: dict[str, str] = {}
 
@@ -197,14 +194,7 @@ def _edit_ir(edit: Callable[[str, dict[str, Any]], str]) -> None:
         )
 
 
-@_NUMBA.after("numba.cuda", numba_variables.LOSS)
+@_hook(numba_variables.LOSS)
 def _describe_variables(_: ModuleType) -> None:
-    if _run.DEBUGGED and _dispatcher() is not None:
+    if _run.DEBUGGED:
         numba_variables.install(_NUMBA)
-
-
-def _dispatcher() -> ModuleType | None:
-    """None under numba's own simulator, which compiles nothing."""
-    if importlib.import_module("numba.cuda.core.config").ENABLE_CUDASIM:
-        return None
-    return importlib.import_module("numba.cuda.dispatcher")

@@ -33,16 +33,6 @@ def _operate_on_host(torch: ModuleType) -> None:
         torch_host.install()
 
 
-@_TORCH.after("torch._inductor.utils", "the processes in which `torch.compile` compiles run without the hooks")
-def _reach_workers(utils: ModuleType) -> None:
-    """Their PYTHONPATH is made from `sys.path`, which lacks warpgrind's entry."""
-
-    @_hooks.wrap(utils, "python_subprocess_env")
-    def _(original: Any) -> Any:
-        variables = original()
-        return {**variables, "PYTHONPATH": os.pathsep.join([os.path.dirname(_run.PACKAGE), variables["PYTHONPATH"]])}
-
-
 @_TORCH.after("torch._inductor.runtime.benchmarking", "`torch.compile` tunes its kernels slowly without a GPU")
 def _benchmark_as_triton(benchmarking: ModuleType) -> None:
     if _run.VIRTUAL:

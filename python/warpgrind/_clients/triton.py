@@ -1,6 +1,7 @@
 """Triton. Its cubins hold their PTX; these hooks keep source lines on, its cache apart and its benchmarks short."""
 
 import ctypes
+import functools
 import hashlib
 import inspect
 import os
@@ -74,8 +75,8 @@ def _benchmark_once(testing: ModuleType) -> None:
     summarize = testing._summarize_statistics
     summarize([1.0], None, "mean")
 
-    def once(original: Any, *args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(original).bind(*args, **kwargs)
+    def once(signature: inspect.Signature, _original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs)
         call.apply_defaults()
         for tensor in call.arguments["grad_to_none"] or ():
             tensor.grad = None
@@ -85,5 +86,6 @@ def _benchmark_once(testing: ModuleType) -> None:
         return summarize([milliseconds], call.arguments["quantiles"], call.arguments["return_mode"])
 
     for name in ("do_bench", "do_bench_cudagraph"):
-        inspect.signature(getattr(testing, name)).bind(fn=None, grad_to_none=None, quantiles=None, return_mode="")
-        _hooks.wrap(testing, name)(once)
+        signature = inspect.signature(getattr(testing, name))
+        signature.bind(fn=None, grad_to_none=None, quantiles=None, return_mode="")
+        _hooks.wrap(testing, name)(functools.partial(once, signature))

@@ -93,6 +93,21 @@ fn a_client_that_the_hooks_do_not_fit_still_runs() {
 }
 
 #[test]
+fn a_wrapper_that_does_not_fit_a_call_is_left_out_and_the_clients_errors_pass() {
+    let script = "\
+import ctypes, json, warpgrind._hooks as hooks
+ctypes.CDLL('libcuda.so.1').cuInit(0)
+hooks.wrap(json, 'dumps')(lambda original, value, **options: original(value, **options))
+hooks.wrap(json, 'loads')(lambda original, text: original(text))
+print(json.loads('1.5', parse_float=str))
+json.dumps(object())
+";
+    let run = Run::of(python(CPU).args(["-c", script]));
+    run.expect(1, &["the one on `loads` is left out", "is not JSON serializable"]);
+    assert_eq!((run.stdout.as_str(), run.stderr.contains("`dumps`")), ("1.5\n", false));
+}
+
+#[test]
 fn cached_kernels_are_checked_and_the_users_caches_stay_empty() {
     let (folder, caches) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let script = "\

@@ -147,6 +147,7 @@ pub fn check(source: &Path, engine: &[&str], program: &[impl AsRef<OsStr>]) {
         assert!(markers.iter().any(|marker| marker.matches(finding)), "no marker for {:?}:\n{stderr}", finding.message);
     }
     assert!(report.findings.len() <= 2 * markers.len(), "too many findings:\n{stderr}");
+    assert!(!stderr.contains("hooks do not fit"), "a hook has failed:\n{stderr}");
     assert!(report.unchecked.is_empty(), "launches went unchecked:\n{stderr}");
     assert!(!markers.is_empty() || report.launches + report.copies > 0, "nothing was checked:\n{stderr}");
 }
