@@ -192,7 +192,10 @@ fn is_routine(id: Id, error: DriverError) -> bool {
     is_query
         || is_retried
         || is_probe
-        || matches!(error, error::NOT_READY | error::DEINITIALIZED | error::PEER_ACCESS_ALREADY_ENABLED)
+        || matches!(
+            error,
+            error::NOT_READY | error::UPDATE_FAILURE | error::DEINITIALIZED | error::PEER_ACCESS_ALREADY_ENABLED
+        )
 }
 
 /// The error's name and description, in the words of the API that was called.

@@ -64,8 +64,10 @@ codes! {
         c"peer access is not supported between these two devices";
     218 c"CUDA_ERROR_INVALID_PTX", c"cudaErrorInvalidPtx", c"a PTX JIT compilation failed";
     301 [FILE_NOT_FOUND] c"CUDA_ERROR_FILE_NOT_FOUND", c"cudaErrorFileNotFound", c"file not found";
+    304 [OPERATING_SYSTEM] c"CUDA_ERROR_OPERATING_SYSTEM", c"cudaErrorOperatingSystem",
+        c"OS call failed or operation not supported on this OS";
     400 [INVALID_HANDLE] c"CUDA_ERROR_INVALID_HANDLE", c"cudaErrorInvalidResourceHandle", c"invalid resource handle";
-    401 c"CUDA_ERROR_ILLEGAL_STATE", c"cudaErrorIllegalState",
+    401 [ILLEGAL_STATE] c"CUDA_ERROR_ILLEGAL_STATE", c"cudaErrorIllegalState",
         c"the operation cannot be performed in the present state";
     500 [NOT_FOUND] c"CUDA_ERROR_NOT_FOUND", c"cudaErrorSymbolNotFound", c"named symbol not found";
     600 [NOT_READY] c"CUDA_ERROR_NOT_READY", c"cudaErrorNotReady", c"device not ready";
@@ -94,5 +96,25 @@ codes! {
         c"too many blocks in cooperative launch";
     800 c"CUDA_ERROR_NOT_PERMITTED", c"cudaErrorNotPermitted", c"operation not permitted";
     801 [NOT_SUPPORTED] c"CUDA_ERROR_NOT_SUPPORTED", c"cudaErrorNotSupported", c"operation not supported";
+    900 [CAPTURE_UNSUPPORTED] c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", c"cudaErrorStreamCaptureUnsupported",
+        c"operation not permitted when stream is capturing";
+    901 [CAPTURE_INVALIDATED] c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED", c"cudaErrorStreamCaptureInvalidated",
+        c"operation failed due to a previous error during capture";
+    902 [CAPTURE_MERGE] c"CUDA_ERROR_STREAM_CAPTURE_MERGE", c"cudaErrorStreamCaptureMerge",
+        c"operation would result in a merge of separate capture sequences";
+    903 [CAPTURE_UNMATCHED] c"CUDA_ERROR_STREAM_CAPTURE_UNMATCHED", c"cudaErrorStreamCaptureUnmatched",
+        c"capture was not ended in the same stream as it began";
+    904 [CAPTURE_UNJOINED] c"CUDA_ERROR_STREAM_CAPTURE_UNJOINED", c"cudaErrorStreamCaptureUnjoined",
+        c"capturing stream has unjoined work";
+    905 [CAPTURE_ISOLATION] c"CUDA_ERROR_STREAM_CAPTURE_ISOLATION", c"cudaErrorStreamCaptureIsolation",
+        c"dependency created on uncaptured work in another stream";
+    906 [CAPTURE_IMPLICIT] c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", c"cudaErrorStreamCaptureImplicit",
+        c"operation would make the legacy stream depend on a capturing blocking stream";
+    907 [CAPTURED_EVENT] c"CUDA_ERROR_CAPTURED_EVENT", c"cudaErrorCapturedEvent",
+        c"operation not permitted on an event last recorded in a capturing stream";
+    908 [CAPTURE_WRONG_THREAD] c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"cudaErrorStreamCaptureWrongThread",
+        c"attempt to terminate a thread-local capture sequence from another thread";
+    910 [UPDATE_FAILURE] c"CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE", c"cudaErrorGraphExecUpdateFailure",
+        c"the graph update was not performed because of the changes that it included";
     999 c"CUDA_ERROR_UNKNOWN", c"cudaErrorUnknown", c"unknown error";
 }

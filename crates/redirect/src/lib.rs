@@ -29,6 +29,11 @@ impl Loaded<'_> {
         Ok(symbols::exports(&self.map()?, self.bias))
     }
 
+    /// Whether one of these ends the name of one of its symbols or symbol versions. Each has its NUL.
+    pub fn has_any_name(self, names: &[&[u8]]) -> bool {
+        self.map().is_ok_and(|file| symbols::has_any_name(&file, names))
+    }
+
     /// Makes later look-ups of its exports give what `replacement` says. What has been looked up stays as it is.
     ///
     /// # Safety

@@ -26,12 +26,7 @@ pub struct Function<'a> {
 
 /// The functions, local ones included, that may be the entries of a runtime in this file. Empty if it holds none.
 pub fn runtime(file: &[u8]) -> Vec<Function<'_>> {
-    let table = symbol_table(file, SHT_SYMTAB).or_else(|| symbol_table(file, SHT_DYNSYM));
-    let Some((sections, table)) = table else { return Vec::new() };
-    let names = sections.section(table.string_section()).and_then(|names| names.data(NativeEndian, file));
-    if memchr::memmem::find(names.unwrap_or_default(), LANDMARK).is_none() {
-        return Vec::new();
-    }
+    let Some(table) = fullest_table(file, &[LANDMARK]) else { return Vec::new() };
     let mut functions: Vec<Function> = functions(&table).collect();
     if !functions.iter().any(|function| function.name == LANDMARK) {
         return Vec::new();
@@ -39,6 +34,17 @@ pub fn runtime(file: &[u8]) -> Vec<Function<'_>> {
     add_filler(&mut functions);
     functions.retain(|function| function.name.starts_with(b"cuda") || function.name.starts_with(b"__cuda"));
     functions
+}
+
+pub fn has_any_name(file: &[u8], names: &[&[u8]]) -> bool {
+    fullest_table(file, names).is_some()
+}
+
+/// `None` unless its strings hold one of the `wanted` ones.
+fn fullest_table<'a>(file: &'a [u8], wanted: &[&[u8]]) -> Option<SymbolTable<'a, Header>> {
+    let (sections, table) = symbol_table(file, SHT_SYMTAB).or_else(|| symbol_table(file, SHT_DYNSYM))?;
+    let names = sections.section(table.string_section()).and_then(|names| names.data(NativeEndian, file)).ok()?;
+    wanted.iter().any(|name| memchr::memmem::find(names, name).is_some()).then_some(table)
 }
 
 /// The addresses of a library's exported functions, once it is loaded at `bias`.

@@ -46,7 +46,7 @@ def _do_without_graphs(compile_fx: ModuleType) -> None:
 
     @_hooks.wrap(compile_fx, "cudagraphify")
     def _(_original: Any, model: Any, *_args: Any, **_kwargs: Any) -> Any:
-        _native.note("the virtual device has no CUDA graphs, so `torch.compile` launches its kernels one by one")
+        _native.note("PyTorch's operations cannot be captured without a GPU, so `torch.compile` uses no CUDA graphs")
         return model
 
 

@@ -129,7 +129,8 @@ impl Call {
         if self.variant.per_thread && stream == Handle(0) { PER_THREAD_STREAM } else { stream }
     }
 
-    fn pass(&self, layer: Layer, variant: Variant) -> Result {
+    /// Passes the call's words to any entry.
+    pub fn pass(&self, layer: Layer, variant: Variant) -> Result {
         let address = layer.find(variant).ok_or_else(|| process::missing_entry(caller::name_or(variant.id)))?;
         // SAFETY: the address is that of an entry with this call's parameters; see `Raw`.
         let function = unsafe { std::mem::transmute::<usize, Raw>(address.get()) };
@@ -173,6 +174,15 @@ impl Argument for Call {
 impl Argument for Handle {
     fn decode(words: &mut Words) -> Result<Self> {
         words.take().map(Handle)
+    }
+}
+
+/// A parameter that is a stream, as [`Call::stream`] gives it.
+pub struct Stream(pub Handle);
+
+impl Argument for Stream {
+    fn decode(words: &mut Words) -> Result<Self> {
+        words.take().map(|stream| Self(words.call.stream(stream)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use host::{Geometry, Handle};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Argument, Call, In, Layer, Words, id};
+use super::{Argument, Call, In, KernelNode, Layer, Words, id};
 use crate::error::{INVALID_VALUE, Result};
 
 /// The keys of a launch's `extra` list.
@@ -41,9 +41,9 @@ pub struct LaunchConfig {
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
 pub struct LaunchAttribute {
-    id: u32,
+    pub id: u32,
     padding: u32,
-    value: [u32; 16],
+    pub value: [u32; 16],
 }
 
 impl LaunchAttribute {
@@ -53,8 +53,12 @@ impl LaunchAttribute {
     pub const COOPERATIVE: &Self = &{
         let mut value = [0; 16];
         value[0] = 1;
-        Self { id: Self::COOPERATIVE_ID, padding: 0, value }
+        Self::new(Self::COOPERATIVE_ID, value)
     };
+
+    pub const fn new(id: u32, value: [u32; 16]) -> Self {
+        Self { id, padding: 0, value }
+    }
 }
 
 impl LaunchConfig {
@@ -62,8 +66,21 @@ impl LaunchConfig {
         Self { grid, block, dynamic_shared, stream, attributes: In::NULL, attribute_count: 0 }
     }
 
+    pub fn of(geometry: &Geometry, stream: Handle) -> Self {
+        Self::new(Dim3(geometry.grid), Dim3(geometry.block), geometry.dynamic_shared, stream)
+    }
+
+    /// The attributes must outlive the result.
+    pub fn with_attributes(self, attributes: &[LaunchAttribute]) -> Self {
+        Self {
+            attributes: attributes.first().map_or(In::NULL, In::to),
+            attribute_count: attributes.len() as u32,
+            ..self
+        }
+    }
+
     pub fn cooperative(self) -> Self {
-        Self { attributes: In::to(LaunchAttribute::COOPERATIVE), attribute_count: 1, ..self }
+        self.with_attributes(std::slice::from_ref(LaunchAttribute::COOPERATIVE))
     }
 
     pub fn geometry(&self) -> Geometry {
@@ -76,9 +93,12 @@ impl LaunchConfig {
         self.attribute(LaunchAttribute::CLUSTER_DIMENSION_ID).is_some_and(|value| value[..3].iter().any(|&n| n > 1))
     }
 
+    pub fn attributes(&self) -> impl Iterator<Item = LaunchAttribute> {
+        (0..self.attribute_count as usize).map_while(|index| self.attributes.at(index).get().ok())
+    }
+
     fn attribute(&self, id: u32) -> Option<[u32; 16]> {
-        let mut attributes = (0..self.attribute_count as usize).map_while(|index| self.attributes.at(index).get().ok());
-        attributes.find(|attribute| attribute.id == id).map(|attribute| attribute.value)
+        self.attributes().find(|attribute| attribute.id == id).map(|attribute| attribute.value)
     }
 }
 
@@ -112,6 +132,12 @@ impl Argument for LaunchRequest {
         } else {
             Self { function, config, parameters, extra: words.take()? }
         })
+    }
+}
+
+impl From<KernelNode> for LaunchRequest {
+    fn from(KernelNode { function, grid, block, dynamic_shared, parameters, extra }: KernelNode) -> Self {
+        Self { function, config: LaunchConfig::new(grid, block, dynamic_shared, Handle(0)), parameters, extra }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod entry;
 mod exports;
+mod graph;
 mod launch;
 mod pointer;
 mod route;
@@ -13,7 +14,10 @@ mod table;
 mod transfer;
 
 pub(crate) use entry::entries;
-pub use entry::{Argument, Body, Call, Entry, Role, Words, run};
+pub use entry::{Argument, Body, Call, Entry, Role, Stream, Words, run};
+pub use graph::{
+    AllocationNode, CopyNode, Dependencies, EdgeData, FillNode, KernelNode, NodeHeader, NodeTarget, NodeType,
+};
 pub use launch::{Dim3, LaunchAttribute, LaunchConfig, LaunchRequest};
 pub use pointer::{In, Out, Text, fetch, is_readable, peek};
 pub use route::{Address, Layer, backend_by_name, export_address};

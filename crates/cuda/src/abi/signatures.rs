@@ -42,6 +42,10 @@ signatures! {
     cuMemcpyDtoHAsync_v2(to: u64, from: u64, size: u64, stream: Handle);
     cuMemcpy3D_v2(copy: In<Copy3d>);
     cuMemcpy3DAsync_v2(copy: In<Copy3d>, stream: Handle);
+    cuStreamDestroy_v2(stream: Handle);
+    cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
+    cuEventRecord(event: Handle, stream: Handle);
+    cuLaunchHostFunc(stream: Handle, function: usize, data: usize);
     cuStreamIsCapturing(stream: Handle, status: Out<u32>);
     cuThreadExchangeStreamCaptureMode(mode: Out<u32>);
     cuEventCreate(event: Out<Handle>, flags: u32);

@@ -52,7 +52,7 @@ pub struct CopyEnd {
 }
 
 /// `CUDA_MEMCPY3D` and `CUDA_MEMCPY3D_PEER`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Copy3d {
     pub from: CopyEnd,
@@ -126,6 +126,13 @@ impl From<CopyEnd> for Side {
             ..Self::linear(end.memory, pointer)
         };
         Self { offset: side.distance(end.position), ..side }
+    }
+}
+
+impl From<Side> for CopyEnd {
+    fn from(Side { memory, pointer, offset, pitch, slice_pitch }: Side) -> Self {
+        let rows = slice_pitch.checked_div(pitch).unwrap_or_default();
+        Self { position: [offset, 0, 0], memory, host: pointer, device: pointer, pitch, rows, ..Self::default() }
     }
 }
 

@@ -11,6 +11,7 @@ use super::number::{Complex, ONE, ZERO};
 use crate::caller::Program;
 use crate::process::{self, session};
 
+#[derive(Clone, Copy)]
 pub struct Job {
     pub alpha: Scalar,
     pub source: Source,
@@ -27,6 +28,7 @@ pub enum Scalar {
     OnDevice(Operand),
 }
 
+#[derive(Clone, Copy)]
 pub enum Source {
     Plain(Operand),
     Product(Batch, Batch),

@@ -1,12 +1,15 @@
 //! Reads each routine's arguments, in the order of `cublas_api.h`, into a job.
 
+use std::sync::Arc;
+
 use super::handle::{self, Settings};
 use super::job::{Batch, Job, Scalar, Source};
 use super::memory::Operand;
 use super::number::{Complex, Number, ONE};
 use super::{Arguments, Refusal, Result};
-use crate::abi::{In, Layer, fetch, is_readable};
-use crate::process;
+use crate::abi::{In, Layer, fetch, id, is_readable};
+use crate::driver::{self, Operation};
+use crate::{caller, process};
 
 /// `name` lacks `cublas`.
 pub fn serve(name: &str, arguments: &mut Arguments) -> Result {
@@ -182,8 +185,10 @@ impl Reader<'_> {
     /// As on hardware, the call succeeds even if an operand is out of bounds. That is a finding, if it is checked.
     fn submit(&self, job: Job) -> Result {
         let stream = self.settings.stream;
-        fetch(|status| Layer::Backend.cuStreamIsCapturing(stream, status))?;
-        if job.run(stream) || process::is_checking() { Ok(()) } else { Err(Refusal::Driver) }
+        let node = || Ok(Operation::Library(Arc::new(move |stream| _ = job.run(stream))));
+        let mut is_captured = false;
+        caller::within(id::cuLaunchKernel, || driver::defer(stream, node).map(|deferred| is_captured = deferred))?;
+        if is_captured || job.run(stream) || process::is_checking() { Ok(()) } else { Err(Refusal::Driver) }
     }
 
     fn turn(&mut self) -> Result<Turn> {

@@ -7,7 +7,7 @@ use host::{DriverError, Handle};
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
-use super::{DEVICE, State, device, state};
+use super::{DEVICE, State, device, graph, state};
 use crate::abi::{Entry, Out, entries};
 use crate::caller;
 use crate::error::{CONTEXT_IS_DESTROYED, INVALID_CONTEXT, INVALID_VALUE, Result, UNSUPPORTED_LIMIT};
@@ -29,8 +29,9 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuCtxGetCacheConfig => |config: Out<u32>| config.set(enter()?.context().cache_config),
     cuCtxSetCacheConfig => |config| enter().map(|mut entered| entered.context().cache_config = config),
     cuCtxGetSharedMemConfig => |config: Out<u32>| config.set(FOUR_BYTE_BANKS),
-    cuCtxSynchronize | cuCtxSetSharedMemConfig | cuCtxResetPersistingL2Cache => || enter().map(drop),
-    cuCtxSynchronize_v2 => |context| or_current(context).and_then(|context| state().usable(context)),
+    cuCtxSynchronize => || synchronize(Handle(0)),
+    cuCtxSetSharedMemConfig | cuCtxResetPersistingL2Cache => || enter().map(drop),
+    cuCtxSynchronize_v2 => synchronize,
     cuCtxGetLimit => limit,
     cuCtxSetLimit => set_limit,
     cuDevicePrimaryCtxRetain => retain_primary,
@@ -125,6 +126,11 @@ impl State {
 
 fn or_current(context: Handle) -> Result<Handle> {
     if context == Handle(0) { state().current() } else { Ok(context) }
+}
+
+fn synchronize(context: Handle) -> Result {
+    or_current(context).and_then(|context| state().usable(context))?;
+    graph::forbid_waiting(None)
 }
 
 fn create(out: Out<Handle>, flags: u32, device: i32) -> Result {

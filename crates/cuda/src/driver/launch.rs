@@ -1,10 +1,13 @@
 //! Runs a kernel to its end.
 
-use host::Geometry;
+use std::sync::Arc;
+
+use host::{Geometry, Handle};
 
 use super::attributes::MULTIPROCESSORS;
 use super::context::enter;
 use super::function::Function;
+use super::graph::{self, Kernel, Operation};
 use super::module::cannot_run;
 use super::{DEVICE, checks, engine, state};
 use crate::abi::{Entry, LaunchRequest, entries};
@@ -20,13 +23,11 @@ unsafe extern "C" {
     static stderr: *mut libc::FILE;
 }
 
-/// As on hardware, the launch of a kernel that dies succeeds, and the calls after it fail.
-fn launch(request: LaunchRequest) -> Result {
+/// The kernel and its context, if the launch is a valid one.
+pub(super) fn accept(request: &LaunchRequest) -> Result<(Arc<Function>, Handle)> {
     let mut entered = enter()?;
-    entered.stream(request.config.stream)?;
     let (context, function) = (entered.handle, entered.function(request.function)?);
-    let geometry = request.config.geometry();
-    validate(&function, &geometry)?;
+    validate(&function, &request.config.geometry())?;
     entered.context().heap_in_use |= function.uses_heap;
     drop(entered);
     if request.config.has_clusters() {
@@ -35,6 +36,15 @@ fn launch(request: LaunchRequest) -> Result {
             process::USE_A_GPU,
         ));
     }
+    Ok((function, context))
+}
+
+/// As on hardware, the launch of a kernel that dies succeeds, and the calls after it fail.
+fn launch(request: LaunchRequest) -> Result {
+    if graph::defer(request.config.stream, || Kernel::new(&request).map(Operation::Kernel))? {
+        return Ok(());
+    }
+    let ((function, context), geometry) = (accept(&request)?, request.config.geometry());
     let arguments = request.arguments(&function.parameters)?;
 
     let outcome = DEVICE.launch(&function.program, function.id, geometry, &arguments, &engine::take_work());

@@ -6,7 +6,7 @@ use host::Handle;
 
 use super::attributes::PITCH_ALIGNMENT;
 use super::context::enter;
-use super::{DEVICE, State, state};
+use super::{DEVICE, State, graph, state};
 use crate::abi::{Entry, Out, entries, is_readable};
 use crate::caller;
 use crate::error::{ALREADY_REGISTERED, INVALID_VALUE, NOT_REGISTERED, OUT_OF_MEMORY, Result};
@@ -32,6 +32,11 @@ pub(super) enum Kind {
     Managed,
     Pinned { flags: u32 },
     Registered { flags: u32 },
+}
+
+impl Kind {
+    /// The memory of a graph's allocation node, whose pool the program cannot name.
+    pub const GRAPH: Self = Self::Device { pool: Some(Handle(0x300)) };
 }
 
 #[derive(Clone, Copy)]
@@ -92,6 +97,9 @@ impl State {
 }
 
 pub(super) fn allocate(address: Out<u64>, size: u64, kind: Kind) -> Result {
+    if !matches!(kind, Kind::Device { pool: Some(_) }) {
+        graph::forbid_allocation()?;
+    }
     let mut entered = enter()?;
     if size == 0 || address.is_null() {
         return Err(INVALID_VALUE);
@@ -147,10 +155,10 @@ fn register(start: u64, size: u64, flags: u32) -> Result {
 }
 
 pub(super) fn free_device(address: u64) -> Result {
-    free(address, |kind| matches!(kind, Kind::Device { .. } | Kind::Managed))
+    graph::free(address).unwrap_or_else(|| free(address, |kind| matches!(kind, Kind::Device { .. } | Kind::Managed)))
 }
 
-fn free(address: u64, accepts: fn(Kind) -> bool) -> Result {
+pub(super) fn free(address: u64, accepts: fn(Kind) -> bool) -> Result {
     if address == 0 {
         return Ok(());
     }

@@ -8,6 +8,7 @@ mod context;
 mod device;
 mod engine;
 mod function;
+mod graph;
 mod launch;
 mod link;
 mod memory;
@@ -28,6 +29,7 @@ use rustc_hash::FxHashMap;
 
 pub use attributes::{ARCH_MAJOR, ARCH_MINOR};
 pub use engine::CpuEngine;
+pub use graph::{Operation, defer};
 pub use launch::print_at_once;
 pub use module::{cannot_use, source};
 
@@ -39,6 +41,11 @@ pub const ENTRIES: &[&[Entry]] = &[
     context::ENTRIES,
     device::ENTRIES,
     function::ENTRIES,
+    graph::BUILDING,
+    graph::CAPTURING,
+    graph::LAUNCHING,
+    graph::QUERYING,
+    graph::RESOURCES,
     launch::ENTRIES,
     link::ENTRIES,
     memory::ENTRIES,

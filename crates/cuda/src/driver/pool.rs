@@ -2,15 +2,16 @@
 
 use host::Handle;
 
+use super::graph::{self, Lease, Operation};
 use super::memory::{self, Kind};
 use super::{State, device, state, stream};
-use crate::abi::{Entry, Out, entries};
+use crate::abi::{AllocationNode, Entry, Out, Stream, entries};
 use crate::error::{INVALID_VALUE, Result};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemAllocAsync => |address, size, stream| allocate(address, size, current(), stream),
     cuMemAllocFromPoolAsync => allocate,
-    cuMemFreeAsync => |address, stream| stream::check(stream).and_then(|()| memory::free_device(address)),
+    cuMemFreeAsync => free,
     cuDeviceGetDefaultMemPool => |pool: Out<Handle>, device| device::check(device).and_then(|()| pool.set(DEFAULT)),
     cuDeviceGetMemPool => |pool: Out<Handle>, device| device::check(device).and_then(|()| pool.set(current())),
     cuDeviceSetMemPool => set_current,
@@ -73,10 +74,28 @@ fn set_current(device: i32, pool: Handle) -> Result {
     Ok(())
 }
 
-fn allocate(address: Out<u64>, size: u64, pool: Handle, stream: Handle) -> Result {
-    stream::check(stream)?;
+fn allocate(address: Out<u64>, size: u64, pool: Handle, Stream(stream): Stream) -> Result {
     state().pool(pool)?;
-    if size == 0 { address.set(0) } else { memory::allocate(address, size, Kind::Device { pool: Some(pool) }) }
+    if size == 0 {
+        return stream::check(stream).and_then(|()| address.set(0));
+    }
+    let node = || {
+        let lease = Lease::new(AllocationNode { size, ..AllocationNode::default() })?;
+        address.set(lease.node.address).map(|()| Operation::Allocate(lease))
+    };
+    if graph::defer(stream, node)? {
+        Ok(())
+    } else {
+        memory::allocate(address, size, Kind::Device { pool: Some(pool) })
+    }
+}
+
+fn free(address: u64, Stream(stream): Stream) -> Result {
+    if address == 0 || graph::defer(stream, || graph::freeing(address))? {
+        Ok(())
+    } else {
+        memory::free_device(address)
+    }
 }
 
 fn create(out: Out<Handle>) -> Result {

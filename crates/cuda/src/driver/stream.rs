@@ -5,7 +5,8 @@ use std::time::Instant;
 use host::Handle;
 
 use super::context::{Entered, enter};
-use crate::abi::{Entry, Out, entries};
+use super::graph::{self, Operation};
+use crate::abi::{self, Call, Entry, Out, entries};
 use crate::caller;
 use crate::error::{INVALID_HANDLE, INVALID_VALUE, Result};
 
@@ -13,23 +14,23 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamCreate => |stream, flags| create(stream, flags, 0),
     cuStreamCreateWithPriority => create,
     cuStreamDestroy | cuStreamDestroy_v2 => |stream| enter()?.state.streams.remove(&stream).map(drop).ok_or_else(stale),
-    cuStreamSynchronize | cuStreamQuery | cuStreamSetAttribute | cuStreamCopyAttributes => check,
-    cuStreamWaitEvent => |stream, event| check(stream).and_then(|()| enter()?.event(event).map(drop)),
+    cuStreamSynchronize | cuStreamQuery =>
+        |abi::Stream(stream)| check(stream).and_then(|()| graph::forbid_waiting(Some(stream))),
+    cuStreamSetAttribute | cuStreamCopyAttributes => check,
+    cuStreamWaitEvent => wait_for_event,
     cuStreamGetFlags => |stream, flags: Out<u32>| flags.set(enter()?.stream(stream)?.flags),
     cuStreamGetPriority => |stream, priority: Out<i32>| priority.set(enter()?.stream(stream)?.priority),
     cuStreamGetCtx => |stream, context: Out<Handle>| context.set(enter()?.stream(stream)?.context),
     cuStreamGetDevice => |stream, device: Out<i32>| check(stream).and_then(|()| device.set(0)),
     cuStreamGetId => |stream, id: Out<Handle>| check(stream).and_then(|()| id.set(stream)),
     cuCtxGetStreamPriorityRange => priority_range,
-    cuStreamIsCapturing | cuStreamGetCaptureInfo | cuStreamGetCaptureInfo_v2 | cuStreamGetCaptureInfo_v3 =>
-        |stream, status: Out<u32>| check(stream).and_then(|()| status.set(NOT_CAPTURING)),
-    cuThreadExchangeStreamCaptureMode => exchange_capture_mode,
     cuLaunchHostFunc => host_function,
     cuStreamAddCallback => callback,
     cuEventCreate => create_event,
     cuEventDestroy | cuEventDestroy_v2 => |event| enter()?.state.events.remove(&event).map(drop).ok_or_else(stale),
-    cuEventRecord | cuEventRecordWithFlags => record,
-    cuEventSynchronize | cuEventQuery => |event| enter()?.event(event).map(drop),
+    cuEventRecord => |event, stream| record(event, stream, 0),
+    cuEventRecordWithFlags => record,
+    cuEventSynchronize | cuEventQuery => |event| check_event(event).and_then(|()| graph::forbid_waiting_for_event(event)),
     cuEventElapsedTime | cuEventElapsedTime_v2 => elapsed,
 ];
 
@@ -37,7 +38,6 @@ pub const ENTRIES: &[Entry] = entries![Driver:
 const LAST_DEFAULT_STREAM: usize = 2;
 const NON_BLOCKING: u32 = 1;
 const HIGHEST_PRIORITY: i32 = -5;
-const NOT_CAPTURING: u32 = 0;
 const DISABLE_TIMING: u32 = 2;
 
 #[derive(Clone, Copy)]
@@ -74,6 +74,15 @@ pub(super) fn check(stream: Handle) -> Result {
     enter()?.stream(stream).map(drop)
 }
 
+pub(super) fn check_event(event: Handle) -> Result {
+    enter()?.event(event).map(drop)
+}
+
+/// Whether it waits for the legacy stream.
+pub(super) fn is_blocking(stream: Handle) -> Result<bool> {
+    Ok(enter()?.stream(stream)?.flags & NON_BLOCKING == 0)
+}
+
 fn create(out: Out<Handle>, flags: u32, priority: i32) -> Result {
     let Entered { mut state, handle: context } = enter()?;
     if flags & !NON_BLOCKING != 0 {
@@ -90,20 +99,19 @@ fn priority_range(lowest: Out<i32>, highest: Out<i32>) -> Result {
     Ok(())
 }
 
-fn exchange_capture_mode(mode: Out<u32>) -> Result {
-    thread_local!(static MODE: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
-    mode.set(MODE.replace(mode.get()?))
+fn host_function(abi::Stream(stream): abi::Stream, function: usize, data: usize) -> Result {
+    if graph::defer(stream, || Ok(Operation::Host([function, data])))? { Ok(()) } else { call_host(function, data) }
 }
 
-fn host_function(stream: Handle, function: usize, data: usize) -> Result {
-    check(stream)?;
+pub(super) fn call_host(function: usize, data: usize) -> Result {
     // SAFETY: the parameter is a `CUhostFn`, or null.
     let function = unsafe { std::mem::transmute::<usize, Option<extern "C" fn(usize)>>(function) };
     function.map(|function| function(data)).ok_or(INVALID_VALUE)
 }
 
-fn callback(stream: Handle, function: usize, data: usize) -> Result {
+fn callback(call: Call, stream: Handle, function: usize, data: usize) -> Result {
     check(stream)?;
+    graph::forbid(call.stream(stream), "a callback cannot be captured; use `cudaLaunchHostFunc`")?;
     // SAFETY: the parameter is a `CUstreamCallback`, or null.
     let function = unsafe { std::mem::transmute::<usize, Option<extern "C" fn(Handle, u32, usize)>>(function) };
     function.map(|function| function(stream, 0, data)).ok_or(INVALID_VALUE)
@@ -116,10 +124,18 @@ fn create_event(out: Out<Handle>, flags: u32) -> Result {
     out.set(event)
 }
 
-fn record(event: Handle, stream: Handle) -> Result {
-    check(stream)?;
-    enter()?.event(event)?.recorded = Some(Instant::now());
+fn record(event: Handle, abi::Stream(stream): abi::Stream, flags: u32) -> Result {
+    check(stream).and_then(|()| check_event(event))?;
+    if !graph::record(event, stream, flags)? {
+        enter()?.event(event)?.recorded = Some(Instant::now());
+    }
     Ok(())
+}
+
+fn wait_for_event(abi::Stream(stream): abi::Stream, event: Handle, flags: u32) -> Result {
+    check(stream)?;
+    let was_recorded = enter()?.event(event)?.recorded.is_some();
+    graph::wait_for_event(stream, event, flags, was_recorded)
 }
 
 fn elapsed(milliseconds: Out<f32>, start: Handle, end: Handle) -> Result {

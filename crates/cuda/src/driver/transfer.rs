@@ -2,23 +2,26 @@
 
 use host::Span;
 
-use super::{DEVICE, stream};
-use crate::abi::{CopyRequest, Entry, FillRequest, MemoryType, Side, is_readable, transfer_entries};
+use super::DEVICE;
+use super::graph::{self, Operation};
+use crate::abi::{
+    Call, Copy3d, CopyRequest, Entry, FillNode, FillRequest, MemoryType, Side, is_readable, transfer_entries,
+};
 use crate::error::{INVALID_VALUE, Result};
 use crate::{caller, process};
 
 pub const ENTRIES: &[Entry] = transfer_entries!(copy, fill);
 
-fn copy(request: CopyRequest) -> Result {
+fn copy(call: Call, request: CopyRequest) -> Result {
     let CopyRequest { from, to, extent, .. } = request;
-    stream::check(request.stream.unwrap_or_default())?;
     if [from.memory, to.memory].contains(&MemoryType::ARRAY) {
         return Err(process::gap(
             "the program copies to or from a CUDA array, which is not implemented",
             process::USE_A_GPU,
         ));
     }
-    if extent.contains(&0) {
+    let node = || Ok(Operation::Copy(Box::new(Copy3d { from: from.into(), to: to.into(), extent })));
+    if graph::defer(call.stream(request.stream.unwrap_or_default()), node)? || extent.contains(&0) {
         return Ok(());
     }
     let [written, read] = request.spans();
@@ -32,10 +35,13 @@ fn copy(request: CopyRequest) -> Result {
     Ok(())
 }
 
-fn fill(request: FillRequest) -> Result {
+fn fill(call: Call, request: FillRequest) -> Result {
     let FillRequest { to, value, element, extent, .. } = request;
-    stream::check(request.stream.unwrap_or_default())?;
-    if extent.contains(&0) {
+    let node = || {
+        let (value, width, element) = (u32::from_le_bytes(value), extent[0] / element as u64, element as u32);
+        Ok(Operation::Fill(FillNode { to: to.pointer, pitch: to.pitch, value, element, width, height: extent[1] }))
+    };
+    if graph::defer(call.stream(request.stream.unwrap_or_default()), node)? || extent.contains(&0) {
         return Ok(());
     }
     if !(to.pointer | to.pitch).is_multiple_of(element as u64) {

@@ -1,16 +1,16 @@
-//! Graphs, which only NVIDIA's driver has.
+//! Graphs. Under the CPU engine each node comes back through the other hooks when it runs, so little is left to do here.
 //!
-//! A launch that is captured is checked like any other, each time that its graph runs. A kernel node that the program
-//! builds or changes by hand runs the program's own code, and is counted once as unchecked. What such nodes
-//! write is not followed, so once there is one, all memory counts as defined whenever a graph runs.
+//! Under the GPU engine, a launch that is captured is checked like any other, each time that its graph runs. A kernel
+//! node that the program builds or changes by hand runs the program's own code, and is counted once as unchecked. What
+//! such nodes write is not followed, so once there is one, all memory counts as defined whenever a graph runs.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use host::{Handle, Progress};
 
 use super::stream::{is_captured, queue};
-use super::{mapping, module};
-use crate::abi::{Argument, Call, Entry, In, Words, entries, id};
+use super::{mapping, module, sees_replays};
+use crate::abi::{AllocationNode, Call, Entry, In, KernelNode, NodeHeader, NodeTarget, NodeType, entries};
 use crate::caller::Program;
 use crate::error::Result;
 use crate::process::{self, session};
@@ -19,42 +19,18 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamBeginCapture | cuStreamBeginCapture_v2 | cuStreamBeginCaptureToGraph => begin_capture,
     cuStreamEndCapture => end_capture,
     cuGraphLaunch => launch,
-    cuGraphAddKernelNode | cuGraphAddKernelNode_v2 => |call, _: Position, node| kernel_node(call, node),
-    cuGraphKernelNodeSetParams | cuGraphKernelNodeSetParams_v2 => |call, _: Handle, node| kernel_node(call, node),
-    cuGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams_v2 =>
-        |call, _: Handle, _: Handle, node| kernel_node(call, node),
+    cuGraphAddKernelNode | cuGraphKernelNodeSetParams | cuGraphExecKernelNodeSetParams
+        | cuGraphAddKernelNode_v2 | cuGraphKernelNodeSetParams_v2 | cuGraphExecKernelNodeSetParams_v2 =>
+        |call, _: NodeTarget, node| kernel_node(call, node),
     cuGraphAddMemcpyNode | cuGraphMemcpyNodeSetParams | cuGraphExecMemcpyNodeSetParams
         | cuGraphAddMemsetNode | cuGraphMemsetNodeSetParams | cuGraphExecMemsetNodeSetParams
         | cuGraphAddChildGraphNode | cuGraphExecChildGraphNodeSetParams | cuGraphConditionalHandleCreate
         | cuGraphAddBatchMemOpNode | cuGraphBatchMemOpNodeSetParams | cuGraphExecBatchMemOpNodeSetParams => by_hand,
-    cuGraphAddMemAllocNode => |call, _: Position, node| allocation_node(call, node),
-    cuGraphAddNode | cuGraphAddNode_v2 => |call, _: Position, node| any_node(call, node),
-    cuGraphNodeSetParams => |call, _: Handle, node| any_node(call, node),
-    cuGraphExecNodeSetParams => |call, _: Handle, _: Handle, node| any_node(call, node),
+    cuGraphAddMemAllocNode => |call, _: NodeTarget, node| allocation_node(call, node),
+    cuGraphAddNode | cuGraphAddNode_v2 | cuGraphNodeSetParams | cuGraphExecNodeSetParams => any_node,
 ];
 
 static HAS_HAND_BUILT_NODES: AtomicBool = AtomicBool::new(false);
-
-/// The leading parameters of a call that adds a node: the new node, its graph and its dependencies.
-struct Position;
-
-impl Argument for Position {
-    fn decode(words: &mut Words) -> Result<Self> {
-        let count = if words.id() == id::cuGraphAddNode_v2 { 5 } else { 4 };
-        (0..count).try_for_each(|_| words.take::<usize>().map(drop)).map(|()| Self)
-    }
-}
-
-/// Word offsets in `CUDA_KERNEL_NODE_PARAMS`, whose `kern` counts only when `func` is null.
-const FUNCTION: usize = 0;
-const KERNEL: usize = 7;
-/// Word offsets in `CUDA_MEM_ALLOC_NODE_PARAMS`.
-const SIZE: usize = 13;
-const ADDRESS: usize = 14;
-/// `CUgraphNodeParams` has its type first, and the parameters of that type at this word offset.
-const OF_ITS_TYPE: usize = 2;
-const KERNEL_NODE: u32 = 0;
-const ALLOCATION_NODE: u32 = 10;
 
 fn begin_capture(call: Call) -> Result {
     call.forward().map(|()| session().capture_began())
@@ -72,8 +48,10 @@ fn end_capture(call: Call, stream: Handle) -> Result {
 }
 
 fn launch(call: Call, _graph: Handle, stream: Handle) -> Result {
-    let queue = queue(call, stream);
-    session().replaying(queue, HAS_HAND_BUILT_NODES.load(Relaxed));
+    if !sees_replays() {
+        let queue = queue(call, stream);
+        session().replaying(queue, HAS_HAND_BUILT_NODES.load(Relaxed));
+    }
     call.forward().map(|()| session().collect(Progress::Running, &Program))
 }
 
@@ -82,14 +60,13 @@ fn by_hand(call: Call) -> Result {
     call.forward()
 }
 
-fn kernel_node(call: Call, node: In<Handle>) -> Result {
+fn kernel_node(call: Call, node: In<KernelNode>) -> Result {
     by_hand(call)?;
-    let handle = match node.at(FUNCTION).get()? {
-        Handle(0) => node.at(KERNEL).get()?,
-        function => function,
-    };
+    if sees_replays() {
+        return Ok(());
+    }
     if process::is_checking() {
-        let name = module::kernel_name(handle);
+        let name = module::kernel_name(KernelNode::read(node)?.function);
         session().count_unchecked_launch(name, "its graph node was built or changed by hand, not captured".into());
     } else {
         session().count_launch();
@@ -97,15 +74,15 @@ fn kernel_node(call: Call, node: In<Handle>) -> Result {
     Ok(())
 }
 
-fn allocation_node(call: Call, node: In<u64>) -> Result {
+fn allocation_node(call: Call, node: In<AllocationNode>) -> Result {
     call.forward()?;
-    mapping::mapped(node.at(ADDRESS).get()?, node.at(SIZE).get()?)
+    node.get().and_then(|node| mapping::mapped(node.address, node.size))
 }
 
-fn any_node(call: Call, node: In<u64>) -> Result {
-    match node.cast::<u32>().get()? {
-        KERNEL_NODE => kernel_node(call, node.at(OF_ITS_TYPE).cast()),
-        ALLOCATION_NODE => allocation_node(call, node.at(OF_ITS_TYPE)),
+fn any_node(call: Call, _: NodeTarget, header: In<NodeHeader>) -> Result {
+    match header.get()?.kind {
+        NodeType::KERNEL => kernel_node(call, header.at(1).cast()),
+        NodeType::ALLOCATE => allocation_node(call, header.at(1).cast()),
         _ => by_hand(call),
     }
 }

@@ -6,7 +6,7 @@ use host::{DriverError, Handle, Launch, Prepared, Progress, Queue, Unordered};
 
 use super::module::{self, Kernel};
 use super::stream::queue;
-use super::{BACKEND, lacks_context};
+use super::{BACKEND, is_checked_later, lacks_context};
 use crate::abi::{Call, Entry, LaunchRequest, Out, entries, fetch};
 use crate::caller::{self, Program};
 use crate::error::{INVALID_VALUE, Result};
@@ -16,7 +16,7 @@ use crate::process::{self, session};
 pub const ENTRIES: &[Entry] = entries![Driver: cuLaunchKernel | cuLaunchKernelEx | cuLaunchCooperativeKernel => launch];
 
 fn launch(call: Call, request: LaunchRequest) -> Result {
-    if lacks_context(request.config.stream) {
+    if lacks_context(request.config.stream) || is_checked_later(request.config.stream) {
         return call.forward();
     }
     // With no check asked for, the GPU runs the program as it is, and its PTX need not even be read.

@@ -3,7 +3,7 @@
 use host::{Allocation, AllocationKind, Deallocator, FreeVerdict, Handle, Progress, Rows};
 
 use super::stream::{is_captured, queue};
-use super::{BACKEND, drain, pool, synchronize};
+use super::{BACKEND, drain, pool, sees_replays, synchronize};
 use crate::abi::{Call, Entry, In, Out, entries};
 use crate::caller::{self, Program};
 use crate::error::{CONTEXT_IS_DESTROYED, DEINITIALIZED, INVALID_VALUE, OUT_OF_MEMORY, Result};
@@ -137,10 +137,9 @@ fn check_free(call: Call, address: u64, deallocator: Deallocator) -> Result<Opti
 
 /// Gives the driver, or the pool, what no longer fits in the quarantine. With `all`, the driver gets what both hold.
 pub(super) fn evict(all: bool) {
-    let is_due = {
-        let session = session();
-        session.quarantine_is_full() || (all && !session.is_capturing())
-    };
+    // Waiting for the device would break a capture. The CPU engine has nothing to wait for.
+    let may_wait = !session().is_capturing();
+    let is_due = (may_wait || sees_replays()) && (all || session().quarantine_is_full());
     if !is_due {
         return;
     }
@@ -151,7 +150,9 @@ pub(super) fn evict(all: bool) {
         evicted.extend(if all { pool::take_all_spare() } else { Vec::new() });
         for group in evicted.chunk_by(|a, b| a.context == b.context) {
             _ = BACKEND.within(group[0].context, || {
-                _ = BACKEND.cuCtxSynchronize();
+                if may_wait {
+                    _ = BACKEND.cuCtxSynchronize();
+                }
                 group.iter().filter(|allocation| !pool::keeps(allocation, !all)).for_each(release);
                 Ok(())
             });

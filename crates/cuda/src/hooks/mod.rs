@@ -31,7 +31,7 @@ pub use transfer::check_transfer;
 use crate::abi::{Call, Entry, Layer, entries};
 use crate::caller::Program;
 use crate::error::Result;
-use crate::process::session;
+use crate::process::{self, session};
 
 pub const ENTRIES: &[&[Entry]] = &[
     context::ENTRIES,
@@ -62,6 +62,16 @@ const WATCHED: &[Entry] = entries![Driver:
 fn lacks_context(stream: Handle) -> bool {
     const LAST_DEFAULT_STREAM: usize = 2;
     stream.0 <= LAST_DEFAULT_STREAM && BACKEND.context() == Handle::default()
+}
+
+/// Whether the driver sends each node of a graph through these hooks when it runs.
+pub fn sees_replays() -> bool {
+    process::real_driver().is_none() && process::settings().engine == report::wire::Engine::Cpu
+}
+
+/// Whether work that is put into this stream now is only checked when its graph runs.
+fn is_checked_later(stream: Handle) -> bool {
+    sees_replays() && session().is_capturing() && stream::is_captured(stream) == Ok(true)
 }
 
 /// For a call that the driver would not begin before the current context's work is done. Programs rely on that.

@@ -57,10 +57,14 @@ extern "C" fn warpgrind_host_reach(name: Text, pointer: u64, size: u64) -> *mut 
 #[unsafe(no_mangle)]
 extern "C" fn warpgrind_host_did(name: Text, stream: Handle, touches: In<Touch>, count: usize) {
     // This may be the thread's first use of the device, which gives it a context.
-    if !process::is_checking() || caller::quietly(|| runtime::serve(&|| Ok(()))).is_err() {
+    if !process::is_reporting() || caller::quietly(|| runtime::serve(&|| Ok(()))).is_err() {
         return;
     }
     let (operation, queue) = (operation(name), queue_of(stream));
+    if queue.captured {
+        let message = format!("the program captures `{}` into a graph, which the host cannot replay", operation.name);
+        return caller::quietly(|| _ = process::gap(message, process::USE_A_GPU));
+    }
     caller::quietly(|| {
         let mut session = session();
         for Touch { kind, start, extent, pitch, slice_pitch } in (0..count).flat_map(|index| touches.at(index).get()) {

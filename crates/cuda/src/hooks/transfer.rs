@@ -2,8 +2,8 @@
 
 use host::{Handle, Progress, Request, Span, Wait};
 
-use super::lacks_context;
 use super::stream::queue;
+use super::{is_checked_later, lacks_context};
 use crate::abi::{Call, CopyRequest, Entry, FillRequest, Side, id, is_readable, transfer_entries};
 use crate::caller::{self, Program};
 use crate::error::{INVALID_VALUE, Result};
@@ -12,7 +12,7 @@ use crate::process::{self, session};
 pub const ENTRIES: &[Entry] = transfer_entries!(copy, fill);
 
 fn copy(call: Call, copy: CopyRequest) -> Result {
-    if lacks_context(copy.stream.unwrap_or_default()) {
+    if is_left_to_driver(call, copy.stream) {
         return call.forward();
     }
     session().count_copy();
@@ -30,12 +30,17 @@ fn copy(call: Call, copy: CopyRequest) -> Result {
 }
 
 fn fill(call: Call, fill: FillRequest) -> Result {
-    if lacks_context(fill.stream.unwrap_or_default()) {
+    if is_left_to_driver(call, fill.stream) {
         return call.forward();
     }
     transfer(call, &[fill.span()], &request(call, None, fill.to, fill.extent, fill.stream))?;
     session().collect(Progress::Running, &Program);
     Ok(())
+}
+
+fn is_left_to_driver(call: Call, stream: Option<Handle>) -> bool {
+    let stream = call.stream(stream.unwrap_or_default());
+    lacks_context(stream) || is_checked_later(stream)
 }
 
 fn request(call: Call, from: Option<Side>, to: Side, extent: [u64; 3], stream: Option<Handle>) -> Request {

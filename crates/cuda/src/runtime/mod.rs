@@ -4,11 +4,13 @@
 //! name for one of the driver's.
 
 mod device;
+mod graph;
 mod launch;
 mod memory;
 mod properties;
 mod registry;
 mod transfer;
+mod version;
 
 use std::cell::Cell;
 use std::ffi::CStr;
@@ -16,11 +18,14 @@ use std::sync::OnceLock;
 
 use host::{DriverError, Handle};
 
+pub use self::version::caller_has_cuda_12;
 use crate::abi::{Call, Entry, Layer, Out, entries, fetch, id};
 use crate::error::{self, NOT_READY, Result};
 
 pub const ENTRIES: &[&[Entry]] = &[
     device::ENTRIES,
+    graph::ENTRIES,
+    graph::RENAMED,
     launch::ENTRIES,
     launch::CONFIGURATION,
     memory::ENTRIES,
@@ -57,6 +62,7 @@ macro_rules! renamed {
         entries![Runtime: $($($name)|+ => |call: Call| call.delegate(id::$driver)),+]
     };
 }
+use renamed;
 
 const RENAMED: &[Entry] = renamed![
     cudaDriverGetVersion | cudaRuntimeGetVersion => cuDriverGetVersion,
@@ -91,8 +97,6 @@ const RENAMED: &[Entry] = renamed![
     cudaStreamGetId => cuStreamGetId,
     cudaStreamSetAttribute => cuStreamSetAttribute,
     cudaStreamCopyAttributes => cuStreamCopyAttributes,
-    cudaStreamIsCapturing | cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_v2 => cuStreamIsCapturing,
-    cudaThreadExchangeStreamCaptureMode => cuThreadExchangeStreamCaptureMode,
     cudaStreamAddCallback => cuStreamAddCallback,
     cudaStreamAttachMemAsync => cuStreamAttachMemAsync,
     cudaLaunchHostFunc => cuLaunchHostFunc,

@@ -135,6 +135,12 @@ pub(super) fn kernel(stub: Handle) -> Result<Handle> {
     Ok(kernel)
 }
 
+/// The opposite of [`kernel`].
+pub(super) fn stub(kernel: Handle) -> Handle {
+    let registry = REGISTRY.lock();
+    registry.functions.iter().find(|(_, (_, known))| *known == Some(kernel)).map_or(kernel, |(&stub, _)| Handle(stub))
+}
+
 /// The address and size of the variable that a host symbol stands for.
 pub(super) fn variable(symbol: usize) -> Result<(u64, u64)> {
     let mut registry = REGISTRY.lock();

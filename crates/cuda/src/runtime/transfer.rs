@@ -4,7 +4,9 @@ use host::{AccessKind, Handle, Span};
 
 use super::memory::{Extent, Pitched};
 use super::{DRIVER, device, registry};
-use crate::abi::{self, Argument, Call, Copy3d, CopyEnd, Entry, Id, In, MemoryType, Role, Variant, Words, entries, id};
+use crate::abi::{
+    self, Argument, Call, Copy3d, CopyEnd, Entry, Id, In, MemoryType, Role, Side, Variant, Words, entries, id,
+};
 use crate::error::{INVALID_DIRECTION, INVALID_PITCH, INVALID_VALUE, Result};
 use crate::{caller, hooks};
 
@@ -56,22 +58,28 @@ impl Stream {
 
 /// `cudaMemcpyKind`.
 #[derive(Clone, Copy)]
-struct Direction {
-    from: MemoryType,
-    to: MemoryType,
+pub(super) struct Direction {
+    pub from: MemoryType,
+    pub to: MemoryType,
 }
 
 impl Direction {
+    /// By their numbers.
+    const ALL: [(MemoryType, MemoryType); 5] = [
+        (MemoryType::HOST, MemoryType::HOST),
+        (MemoryType::HOST, MemoryType::DEVICE),
+        (MemoryType::DEVICE, MemoryType::HOST),
+        (MemoryType::DEVICE, MemoryType::DEVICE),
+        (MemoryType::UNIFIED, MemoryType::UNIFIED),
+    ];
+
     fn new(kind: u32) -> Result<Self> {
-        let (from, to) = match kind {
-            0 => (MemoryType::HOST, MemoryType::HOST),
-            1 => (MemoryType::HOST, MemoryType::DEVICE),
-            2 => (MemoryType::DEVICE, MemoryType::HOST),
-            3 => (MemoryType::DEVICE, MemoryType::DEVICE),
-            4 => (MemoryType::UNIFIED, MemoryType::UNIFIED),
-            _ => return Err(INVALID_DIRECTION),
-        };
-        Ok(Self { from, to })
+        Self::ALL.get(kind as usize).map(|&(from, to)| Self { from, to }).ok_or(INVALID_DIRECTION)
+    }
+
+    pub fn linear(self, to: u64, from: u64, size: u64) -> Copy3d {
+        let end = |memory, pointer| CopyEnd { memory, host: pointer, device: pointer, ..CopyEnd::default() };
+        Copy3d { from: end(self.from, from), to: end(self.to, to), extent: [size, 1, 1] }
     }
 }
 
@@ -102,11 +110,34 @@ struct End {
 /// `cudaMemcpy3DParms`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Parameters3d {
+pub(super) struct Parameters3d {
     from: End,
     to: End,
     extent: Extent,
     kind: u32,
+}
+
+impl Parameters3d {
+    pub fn for_driver(self) -> Result<Copy3d> {
+        describe(self.to, self.from, self.extent.0, Direction::new(self.kind)?)
+    }
+}
+
+impl From<Copy3d> for Parameters3d {
+    fn from(Copy3d { from, to, extent }: Copy3d) -> Self {
+        let end = |end: CopyEnd| {
+            let pitched =
+                Pitched { pointer: Side::from(end).pointer, pitch: end.pitch, width: extent[0], rows: end.rows };
+            End { array: end.array, position: Extent(end.position), pitched }
+        };
+        let kind = Direction::ALL.iter().position(|&known| known == (from.memory, to.memory));
+        Self {
+            from: end(from),
+            to: end(to),
+            extent: Extent(extent),
+            kind: kind.unwrap_or(Direction::ALL.len() - 1) as u32,
+        }
+    }
 }
 
 /// `cudaMemcpy3DPeerParms`.
@@ -145,7 +176,13 @@ fn copy_from_symbol(to: u64, symbol: usize, size: u64, offset: u64, direction: D
 }
 
 /// The address of `size` bytes at `offset` in a variable. Only here is it known which variable the program meant.
-fn within_symbol(symbol: usize, offset: u64, size: u64, kind: AccessKind, memory: MemoryType) -> Result<u64> {
+pub(super) fn within_symbol(
+    symbol: usize,
+    offset: u64,
+    size: u64,
+    kind: AccessKind,
+    memory: MemoryType,
+) -> Result<u64> {
     let (start, room) = registry::variable(symbol)?;
     if memory == MemoryType::HOST {
         return Err(caller::because(INVALID_DIRECTION, "the direction has the variable on the host's side"));
@@ -176,6 +213,11 @@ fn copy_3d_between_devices(parameters: In<PeerParameters3d>, stream: Stream) -> 
 }
 
 fn copy_rows(to: End, from: End, extent: [u64; 3], direction: Direction, stream: Stream) -> Result {
+    let copy = describe(to, from, extent, direction)?;
+    stream.send([id::cuMemcpy3D_v2, id::cuMemcpy3DAsync_v2], &[In::to(&copy).address() as u64])
+}
+
+fn describe(to: End, from: End, extent: [u64; 3], direction: Direction) -> Result<Copy3d> {
     let end = |End { array, position, pitched: Pitched { pointer, pitch, rows, .. } }, memory| {
         if pitch < extent[0] && extent[1] > 1 {
             return Err(caller::because(
@@ -195,8 +237,7 @@ fn copy_rows(to: End, from: End, extent: [u64; 3], direction: Direction, stream:
             ..CopyEnd::default()
         })
     };
-    let copy = Copy3d { from: end(from, direction.from)?, to: end(to, direction.to)?, extent };
-    stream.send([id::cuMemcpy3D_v2, id::cuMemcpy3DAsync_v2], &[In::to(&copy).address() as u64])
+    Ok(Copy3d { from: end(from, direction.from)?, to: end(to, direction.to)?, extent })
 }
 
 extern "C" fn fill_3d<const PER_THREAD: bool>(to: Pitched, value: u32, extent: Extent) -> usize {

@@ -83,6 +83,10 @@ impl Order {
         self.streams.create(context, stream, non_blocking);
     }
 
+    pub fn branch_created(&mut self, queue: Queue) {
+        self.streams.create_branch(queue);
+    }
+
     pub fn stream_destroyed(&mut self, stream: Handle) {
         self.streams.destroy(stream);
     }

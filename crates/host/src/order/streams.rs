@@ -34,6 +34,8 @@ pub(crate) enum StreamName {
         number: u64,
         non_blocking: bool,
     },
+    /// One on which a part of a graph runs, apart from the rest.
+    Branch,
     Unknown,
 }
 
@@ -77,6 +79,11 @@ impl Streams {
         self.created += 1;
         self.non_blocking += usize::from(non_blocking);
         self.insert(Key::Created(stream), context, StreamName::Created { number: self.created, non_blocking });
+    }
+
+    pub fn create_branch(&mut self, queue: Queue) {
+        self.non_blocking += 1;
+        self.insert(Key::Created(queue.stream), queue.context, StreamName::Branch);
     }
 
     pub fn destroy(&mut self, stream: Handle) {
@@ -157,7 +164,7 @@ impl Streams {
 
 impl Stream {
     fn is_non_blocking(&self) -> bool {
-        matches!(self.name, StreamName::Created { non_blocking: true, .. })
+        matches!(self.name, StreamName::Created { non_blocking: true, .. } | StreamName::Branch)
     }
 }
 

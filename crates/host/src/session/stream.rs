@@ -11,6 +11,11 @@ impl Session {
         self.reorder(|order| order.stream_created(context, stream, non_blocking));
     }
 
+    /// The queue's stream is a new non-blocking one, on which the driver runs a part of a graph.
+    pub fn branch_created(&mut self, queue: Queue) {
+        self.reorder(|order| order.branch_created(queue));
+    }
+
     pub fn stream_destroyed(&mut self, stream: Handle) {
         self.reorder(|order| order.stream_destroyed(stream));
     }

@@ -101,6 +101,11 @@ fn cure(first: Option<&Work>, second: Option<&Work>) -> String {
     };
     let [first, second] =
         [(first, "the first"), (second, "the second")].map(|(work, or)| work.map_or(or.to_owned(), Work::name));
+    if streams == [StreamName::Branch; 2] {
+        return format!(
+            "no path in the graph leads from {first} to {second}; add a dependency, or in a capture an event"
+        );
+    }
     format!(
         "{why}to order them, call `cudaEventRecord` after {first} and `cudaStreamWaitEvent` before {second}, \
          or use one stream"
@@ -124,6 +129,7 @@ impl StreamName {
             Self::PerThread => "its thread's default stream".to_owned(),
             Self::Created { number, non_blocking: false } => format!("stream {number}"),
             Self::Created { number, non_blocking: true } => format!("non-blocking stream {number}"),
+            Self::Branch => "a branch of a graph".to_owned(),
             Self::Unknown => "a stream".to_owned(),
         }
     }

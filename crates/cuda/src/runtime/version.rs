@@ -1,0 +1,21 @@
+//! Which runtime the calling code was built for. A few entries have the same name in both and other parameters.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use redirect::Loaded;
+
+use crate::stack;
+
+/// The version of the shared runtime's symbols, and an entry that only the static runtime of CUDA 12 has.
+const MARKS_OF_CUDA_12: [&[u8]; 2] = [b"libcudart.so.12\0", b"cudaGetDeviceProperties_v2\0"];
+
+/// By the path of each binary that has asked.
+static KNOWN: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
+
+pub fn caller_has_cuda_12() -> bool {
+    let stack = stack::capture_native();
+    let Some(path) = stack.first().and_then(|frame| frame.binary.as_deref()) else { return false };
+    let binary = Loaded { path: path.as_ref(), bias: 0 };
+    *KNOWN.lock().entry(path.to_owned()).or_insert_with(|| binary.has_any_name(&MARKS_OF_CUDA_12))
+}
