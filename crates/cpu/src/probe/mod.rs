@@ -118,6 +118,9 @@ struct Starts {
 pub(crate) struct Leash {
     /// All lanes or none.
     pub held: Mask,
+    /// The fuel that was left at the hold, and whether the loop had polled. A loop that is held in every turn must
+    /// still step aside for the thread that it waits for.
+    pub progress: Option<(u32, bool)>,
     /// The lanes that go through their next probe unseen.
     passing: Mask,
     /// Where the running lanes are, and how many probes the gang has come to.

@@ -20,12 +20,14 @@ impl Cx<'_> {
     /// Runs the gang until every lane has exited, waits or has stepped aside. Says whether anything ran.
     pub(super) fn run_gang(&mut self) -> Result<bool, Error> {
         let mut ran = false;
-        let mut fuel = FUEL;
+        let mut fuel;
+        (fuel, self.polled) = self.gang.leash.progress.take().unwrap_or((FUEL, false));
         loop {
             let waiting = self.gang.yielded | self.block.sync.waiting(self.gang.index);
             let mut frames = self.gang.frames.iter().enumerate().rev();
             let Some((frame, group)) = frames.find_map(|(index, frame)| Some((index, frame.first_ready(waiting)?)))
             else {
+                self.gang.leash.progress = (self.gang.leash.held != 0).then_some((fuel, self.polled));
                 return Ok(ran);
             };
             ran = true;

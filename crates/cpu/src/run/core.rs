@@ -102,7 +102,11 @@ impl Core {
             } else if waiting_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_WAIT {
                 launch.cut_short();
             }
-            idle_turns = if status == Status::Polling { idle_turns + 1 } else { 0 };
+            idle_turns = match status {
+                Status::Polling => idle_turns + 1,
+                Status::Busy if resident.is_held() => idle_turns,
+                Status::Busy | Status::Finished => 0,
+            };
             let turn = resident.parts().0.index;
             if status == Status::Finished {
                 launch.block_finished();

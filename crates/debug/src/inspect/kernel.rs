@@ -1,15 +1,17 @@
 //! A kernel that has come to a halt, as the stub in its process shows it.
 
+use std::any::Any;
 use std::cell::RefCell;
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use host::{coordinates, volume};
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::symbols::{Frame, Symbols};
-use crate::wire::{Cell, Item, Launch, Link, Position, Request, Thread};
+use crate::wire::{Launch, Link, Position, Question, Request, Thread};
 
 pub struct Kernel {
     pub symbols: Rc<Symbols>,
@@ -24,7 +26,10 @@ pub struct Kernel {
 struct Company {
     block: u64,
     threads: Vec<u32>,
-    cells: FxHashMap<(usize, Item), Vec<Cell>>,
+    /// Each is a `Vec` of the question's type.
+    answers: FxHashMap<Question, Box<dyn Any>>,
+    /// Whether anything has been looked at that may differ between them.
+    may_differ: bool,
 }
 
 impl Kernel {
@@ -44,32 +49,55 @@ impl Kernel {
         Ok(calls.into_iter().rev().enumerate().flat_map(|(depth, at)| self.symbols.frames_at(depth, at)).collect())
     }
 
-    /// Runs `look`, which reads the registers of these threads. They are in order.
-    pub fn among<T>(&self, block: u64, threads: &[u32], look: impl FnOnce() -> T) -> T {
-        self.company.replace(Some(Company { block, threads: threads.to_vec(), cells: FxHashMap::default() }));
-        let result = look();
+    /// Those of some threads of a block for which `test` holds. They are in order, and in the same calls.
+    pub fn filter(&self, block: u64, threads: &[u32], test: impl Fn(Thread) -> Result<bool>) -> Result<Vec<u32>> {
+        self.company.replace(Some(Company {
+            block,
+            threads: threads.to_vec(),
+            answers: FxHashMap::default(),
+            may_differ: false,
+        }));
+        let mut common = None;
+        let outcomes = threads.iter().map(|&index| {
+            let holds = common.map_or_else(|| test(Thread { block, index }), Ok)?;
+            common = self.company.borrow().as_ref().filter(|company| !company.may_differ).map(|_| holds);
+            Ok(holds.then_some(index))
+        });
+        let chosen = outcomes.filter_map(Result::transpose).collect();
         self.company.take();
-        result
+        chosen
     }
 
-    pub fn cell(&self, thread: Thread, depth: usize, item: Item) -> Result<Cell> {
-        let ask = |threads| self.ask::<Vec<Cell>>(&Request::Cells { block: thread.block, threads, depth, item });
+    /// What is being worked out depends on the thread.
+    pub fn note_difference(&self) {
+        self.company.borrow_mut().iter_mut().for_each(|company| company.may_differ = true);
+    }
+
+    pub fn ask_thread<T: DeserializeOwned + Clone + 'static>(&self, thread: Thread, question: Question) -> Result<T> {
+        let ask = |threads| self.ask::<Vec<T>>(&Request::Each { block: thread.block, threads, question });
+        // Only local memory is a thread's own.
+        let is_own = !matches!(question, Question::Read { address, .. } if address >> 32 != self.launch.bases[1] >> 32);
         let mut company = self.company.borrow_mut();
-        let company = company.as_mut().filter(|company| company.block == thread.block);
-        let Some((index, company)) =
-            company.and_then(|own| Some((own.threads.binary_search(&thread.index).ok()?, own)))
-        else {
-            return Ok(ask(vec![thread.index])?[0]);
+        let answer = match company.as_mut().filter(|company| is_own && company.block == thread.block) {
+            Some(Company { threads, answers, may_differ, .. }) => {
+                *may_differ = true;
+                let all = match answers.entry(question) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(Box::new(ask(threads.clone())?)),
+                };
+                let index = threads.binary_search(&thread.index).ok();
+                all.downcast_ref::<Vec<T>>().zip(index).and_then(|(all, index)| all.get(index)).cloned()
+            }
+            None => ask(vec![thread.index])?.pop(),
         };
-        if !company.cells.contains_key(&(depth, item)) {
-            company.cells.insert((depth, item), ask(company.threads.clone())?);
-        }
-        Ok(company.cells[&(depth, item)][index])
+        answer.ok_or_else(|| error!("The program has no answer for {}.", self.describe(thread)))
     }
 
-    pub fn set_register(&self, thread: Thread, depth: usize, register: u32, bits: u64) -> Result<bool> {
-        self.company.borrow_mut().iter_mut().for_each(|company| company.cells.clear());
-        self.ask(&Request::SetRegister { thread, depth, register, bits })
+    /// For a request that writes. Says whether it could.
+    pub fn change(&self, request: &Request) -> Result<bool> {
+        self.note_difference();
+        self.company.borrow_mut().iter_mut().for_each(|company| company.answers.clear());
+        self.ask(request)
     }
 
     pub fn block_size(&self) -> u32 {

@@ -9,7 +9,7 @@ use ptx::{RegId, Symbol, VarId};
 use super::{Home, Inspector, Value};
 use crate::error::{Result, error};
 use crate::symbols::{Attribute, Declaration, Frame, Operation, Type};
-use crate::wire::{Cell, Data, Item, Request, Variable};
+use crate::wire::{Cell, Data, Question, Request, Variable};
 
 /// What an expression has come to so far.
 enum Operand {
@@ -46,7 +46,7 @@ impl Inspector<'_> {
 
     pub fn register(&self, frame: &Frame, register: RegId) -> Result<Value> {
         let ty = Type::of_ptx(self.kernel()?.symbols.body(frame.at.function).reg_type(register));
-        let Cell(bits, undefined, _) = self.cell(frame, Item::Register(register.0))?;
+        let Cell(bits, undefined, _) = self.cell(frame, register)?;
         let undefined = if ty.name == "bool" && undefined != 0 { u64::MAX } else { undefined };
         let home = Home::Register { depth: frame.depth, register: register.0 };
         Ok(Value { home, ..Value::from_bits(ty, bits.into(), undefined.into()) })
@@ -57,8 +57,8 @@ impl Inspector<'_> {
         self.located(frame, &[Operation::Symbol(name.to_owned())], ty)
     }
 
-    pub fn cell(&self, frame: &Frame, item: Item) -> Result<Cell> {
-        self.kernel()?.cell(self.thread, frame.depth, item)
+    pub fn cell(&self, frame: &Frame, register: RegId) -> Result<Cell> {
+        self.kernel()?.ask_thread(self.thread, Question::Register { depth: frame.depth, register: register.0 })
     }
 
     /// What a call has just returned, where `caller` is at the call and `callee` is the frame that it made.
@@ -84,7 +84,7 @@ impl Inspector<'_> {
     }
 
     fn own_variable(&self, frame: &Frame, variable: VarId) -> Result<Option<Variable>> {
-        self.kernel()?.ask(&Request::OwnVariable { thread: self.thread, depth: frame.depth, variable: variable.0 })
+        self.kernel()?.ask_thread(self.thread, Question::Variable { depth: frame.depth, variable: variable.0 })
     }
 
     fn latest(&self, frame: &Frame, list: &[([String; 2], Vec<Operation>)], ty: Type) -> Result<Value> {
@@ -93,14 +93,15 @@ impl Inspector<'_> {
             let Some((start, end)) = frame.routine.label(start).zip(frame.routine.label(end)) else { continue };
             has_begun |= start <= frame.at.instruction;
             is_covered |= (start..end).contains(&frame.at.instruction);
-            let mut time = self.cell(frame, Item::Instruction(start))?.2;
+            let arrival = Question::Arrival { depth: frame.depth, instruction: start };
+            let mut time: u64 = self.kernel()?.ask_thread(self.thread, arrival)?;
             // Assignments from one register that follow each other in the text share a range.
             if let [Operation::Register(name)] = operations.as_slice() {
                 let (register, body) =
                     (self.named_register(frame, name)?, self.kernel()?.symbols.body(frame.at.function));
                 let writes = |own: &ptx::Instruction| own.destination().and_then(ptx::Operand::reg) == Some(register);
                 if body.instructions.iter().take(end as usize).skip(start as usize).any(writes) {
-                    time = time.max(self.cell(frame, Item::Register(register.0))?.2);
+                    time = time.max(self.cell(frame, register)?.2);
                 }
             }
             if time > 0 && latest.is_none_or(|(other, _)| time >= other) {

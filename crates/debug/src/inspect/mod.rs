@@ -20,7 +20,7 @@ pub use value::{Home, Number, Value};
 
 use crate::error::{Result, bail, error};
 use crate::symbols::{Frame, Member, Type};
-use crate::wire::{Data, Request, Thread};
+use crate::wire::{Data, Question, Request, Thread};
 
 /// The values that outlast a command: `$1` and the like, and convenience variables.
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl<'a> Inspector<'a> {
 
     /// As far as the object at the address goes.
     pub fn read(&self, address: u64, size: u64) -> Result<Data> {
-        self.kernel()?.ask(&Request::Read { thread: self.thread, address, size: size.min(Data::LONGEST) })
+        self.kernel()?.ask_thread(self.thread, Question::Read { address, size: size.min(Data::LONGEST) })
     }
 
     /// The value as it is now. One that is very large is still read piece by piece.
@@ -123,9 +123,9 @@ impl<'a> Inspector<'a> {
         let is_stored = match target.home {
             _ if self.is_dry.get() => true,
             _ if !data.is_defined() => bail!("The new value is uninitialized."),
-            Home::Memory(address) => self.kernel()?.ask(&Request::Write { thread, address, bytes: data.bytes })?,
+            Home::Memory(address) => self.kernel()?.change(&Request::Write { thread, address, bytes: data.bytes })?,
             Home::Register { depth, register } => {
-                self.kernel()?.set_register(thread, depth, register, data.bits().0 as u64)?
+                self.kernel()?.change(&Request::SetRegister { thread, depth, register, bits: data.bits().0 as u64 })?
             }
             Home::None | Home::OptimizedOut => false,
         };

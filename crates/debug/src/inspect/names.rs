@@ -5,7 +5,7 @@ use host::coordinates;
 use super::{Home, Inspector, Value};
 use crate::error::{Result, bail, error};
 use crate::symbols::{Frame, Kind, Type, is_short_for};
-use crate::wire::{Data, Item};
+use crate::wire::Data;
 
 pub const WARP_SIZE: u32 = 32;
 
@@ -51,7 +51,7 @@ impl Inspector<'_> {
     fn local(&self, frame: &Frame, name: &str) -> Result<Option<Value>> {
         let mut first = None;
         for declaration in frame.variables().filter(|own| own.name == name) {
-            let value = self.variable(frame, &declaration)?;
+            let value = self.variable(frame, declaration)?;
             if value.home != Home::OptimizedOut && !value.data.as_ref().is_some_and(Data::is_undefined) {
                 return Ok(Some(value));
             }
@@ -63,14 +63,16 @@ impl Inspector<'_> {
     /// The parameters or the local variables of a frame.
     pub fn variables(&self, frame: &Frame, parameters: bool) -> Vec<(String, Result<Value>)> {
         let own = frame.variables().filter(|own| own.is_parameter == parameters);
-        own.map(|own| (own.name.clone(), self.variable(frame, &own))).collect()
+        own.map(|own| (own.name.clone(), self.variable(frame, own))).collect()
     }
 
     /// The names that an expression may use.
     pub fn names(&self) -> Vec<String> {
         let mut names: Vec<String> = COORDINATES.iter().map(|(name, _)| name.to_string()).collect();
         if let (Ok(kernel), Ok(frame)) = (self.kernel(), self.frame()) {
-            names.extend(frame.variables().chain(kernel.symbols.globals(frame)).map(|own| own.name));
+            names.extend(
+                frame.variables().map(|own| own.name.clone()).chain(kernel.symbols.globals(frame).map(|own| own.name)),
+            );
         }
         names
     }
@@ -96,6 +98,7 @@ impl Inspector<'_> {
     /// A register of the selected frame, or a special one.
     pub fn machine_value(&self, name: &str) -> Result<Option<Value>> {
         let (Ok(kernel), Ok(frame)) = (self.kernel(), self.frame()) else { return Ok(None) };
+        kernel.note_difference();
         let count = |count: u32| Some(Value::integer(Type::integer(4, false), count));
         Ok(match (kernel.symbols.register(frame.at.function, name), name) {
             (Some(register), _) => Some(self.register(frame, register)?),
@@ -110,7 +113,7 @@ impl Inspector<'_> {
     pub fn written_registers(&self) -> Result<Vec<(String, Value)>> {
         let (frame, mut all) = (self.frame()?, Vec::new());
         for (name, register) in self.kernel()?.symbols.registers(frame.at.function) {
-            if self.cell(frame, Item::Register(register.0))?.2 > 0 {
+            if self.cell(frame, register)?.2 > 0 {
                 all.push((name, self.register(frame, register)?));
             }
         }
@@ -119,6 +122,9 @@ impl Inspector<'_> {
 
     pub fn built_in(&self, name: &str) -> Option<Value> {
         let launch = &self.kernel().ok()?.launch;
+        if name == "threadIdx" {
+            self.kernel().ok()?.note_difference();
+        }
         let (ty, values) = match name {
             "threadIdx" => ("uint3", coordinates(self.thread.index.into(), launch.block).map(|own| own as u32)),
             "blockIdx" => ("uint3", coordinates(self.thread.block, launch.grid).map(|own| own as u32)),

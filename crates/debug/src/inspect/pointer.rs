@@ -132,7 +132,7 @@ impl Inspector<'_> {
         let own = frame.variables().filter(move |own| own.is_parameter == parameters);
         own.filter(|own| own.ty().is_strided() || own.ty().as_pointer().is_some()).filter_map(|own| {
             let notes = self.notes.take();
-            let bytes = self.variable(frame, &own).and_then(|value| match self.strided(&value)? {
+            let bytes = self.variable(frame, own).and_then(|value| match self.strided(&value)? {
                 Some(array) => Ok(array.extent()),
                 None => self.pointee(&value).map(|address| address..address),
             });
@@ -140,7 +140,7 @@ impl Inspector<'_> {
             let bytes = bytes
                 .ok()
                 .filter(|bytes| bytes.start.wrapping_sub(object.start) < object.size && bytes.start <= bytes.end)?;
-            Some(View { name: own.name, bytes })
+            Some(View { name: own.name.clone(), bytes })
         })
     }
 }

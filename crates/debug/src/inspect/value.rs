@@ -133,9 +133,11 @@ impl Data {
 
     /// Bytes beyond its end are undefined.
     pub fn part(&self, bytes: Range<u64>) -> Data {
+        let (start, length) = (bytes.start as usize, (bytes.end - bytes.start).min(Data::LONGEST) as usize);
         let pick = |all: &[u8], beyond| {
-            let own = |at: u64| all.get(at as usize).copied().unwrap_or(beyond);
-            bytes.clone().take(Data::LONGEST as usize).map(own).collect()
+            let mut part = all.get(start..all.len().min(start.saturating_add(length))).unwrap_or_default().to_vec();
+            part.resize(length, beyond);
+            part
         };
         Data { bytes: pick(&self.bytes, 0), undefined: pick(&self.undefined, u8::MAX) }
     }

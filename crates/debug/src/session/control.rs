@@ -194,7 +194,7 @@ impl Session<'_> {
                 Goal::Step(stepper) => {
                     let now = kernel.stack(stepper.thread)?;
                     // A finding in another block hides the thread, which then goes on as it did.
-                    stepper.latest = stepper.step(&kernel.symbols, &now).or(stepper.latest.take());
+                    stepper.latest = stepper.step(kernel, &now).or(stepper.latest.take());
                     stepper.latest.clone().map_or(Motion::Run, Motion::Step)
                 }
                 &mut Goal::Visit(thread, at) => Motion::Visit { block: thread.block, at },

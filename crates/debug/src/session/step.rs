@@ -3,7 +3,10 @@
 
 use std::ops::Range;
 
-use crate::symbols::{Frame, Symbols};
+use ptx::FunctionId;
+
+use crate::inspect::Kernel;
+use crate::symbols::{Frame, Site};
 use crate::wire::{Position, Step, Thread};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,8 +56,8 @@ impl Stepper {
                 } else {
                     new.line != old.line
                 };
-                let is_new_line = (is_other || new.file != old.file) && self.may_stop_in(&now[shared - 1]);
-                let callee = (shared..now.len()).find(|&level| self.enters() && self.may_stop_in(&now[level]));
+                let is_new_line = (is_other || new.file != old.file) && self.may_stop_in(new);
+                let callee = (shared..now.len()).find(|&level| self.enters() && self.may_stop_in(&now[level].site));
                 is_new_line.then_some(shared).or(callee.map(|level| level + 1))
             }
         };
@@ -62,20 +65,33 @@ impl Stepper {
     }
 
     /// What the stub is to do next, from a stack that is not the end.
-    pub fn step(&self, symbols: &Symbols, now: &[Frame]) -> Option<Step> {
+    pub fn step(&self, kernel: &Kernel, now: &[Frame]) -> Option<Step> {
         let deepest = if self.enters() { usize::MAX } else { self.start[self.shared_frames(now) - 1].depth };
         let Frame { depth, at, routine, .. } = now.iter().rfind(|frame| frame.depth <= deepest)?;
         let mut stack = now[..now.partition_point(|frame| frame.depth < *depth)].to_vec();
         let (callers, mut quiet) = (stack.len(), Vec::<Range<u32>>::new());
         for instruction in 0..routine.sites.len() as u32 {
-            stack.splice(callers.., symbols.frames_at(*depth, Position { instruction, ..*at }));
+            stack.splice(callers.., kernel.symbols.frames_at(*depth, Position { instruction, ..*at }));
             match quiet.last_mut() {
                 _ if instruction != at.instruction && self.end(&stack).is_some() => {}
                 Some(run) if run.end == instruction => run.end += 1,
                 _ => quiet.push(instruction..instruction + 1),
             }
         }
-        Some(Step { thread: self.thread, depth: *depth, quiet, enters: self.enters() })
+        let may_end_in = |&function: &u32| {
+            let has_stop = || {
+                kernel
+                    .symbols
+                    .routine(FunctionId(function))
+                    .sites
+                    .iter()
+                    .flat_map(|all| all.iter())
+                    .any(|site| self.may_stop_in(site))
+            };
+            self.enters() && (matches!(self.stride, Stride::Instruction { .. }) || has_stop())
+        };
+        let enters = kernel.launch.functions.iter().copied().filter(may_end_in).collect();
+        Some(Step { thread: self.thread, depth: *depth, quiet, enters })
     }
 
     pub fn enters(&self) -> bool {
@@ -83,8 +99,8 @@ impl Stepper {
     }
 
     /// Libraries are stepped over, unless the step began in one.
-    pub fn may_stop_in(&self, frame: &Frame) -> bool {
-        frame.site.is_users || frame.site.line != 0 && self.start.last().is_some_and(|own| !own.site.is_users)
+    fn may_stop_in(&self, site: &Site) -> bool {
+        site.is_users || site.line != 0 && self.start.last().is_some_and(|own| !own.site.is_users)
     }
 
     /// How many frames of the start are still there. The kernel's always is.

@@ -179,11 +179,8 @@ fn meeting(
     for &Hit { block, ref threads, .. } in hits.iter().filter(|hit| !hit.threads.is_empty()) {
         let stack = kernel.stack(Thread { block, index: threads[0] })?;
         let stack = &stack[..stack.len().saturating_sub(inlined)];
-        let test = |&index: &u32| {
-            let holds = Inspector::new(Some(kernel), Thread { block, index }, stack, history).holds(condition);
-            holds.map(|holds| chosen.extend(holds.then_some(index)))
-        };
-        kernel.among(block, threads, || threads.iter().try_for_each(test))?;
+        let test = |thread| Inspector::new(Some(kernel), thread, stack, history).holds(condition);
+        chosen.extend(kernel.filter(block, threads, test)?);
     }
     Ok(chosen)
 }

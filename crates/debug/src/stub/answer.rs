@@ -7,7 +7,7 @@ use host::ThreadId;
 use ptx::{InstId, RegId, Space, VarId};
 
 use crate::wire::{
-    Cell, Data, Item, Link, Object, ObjectKind, Position, Request, Stage, Thread, Variable, Whereabouts,
+    Cell, Data, Link, Object, ObjectKind, Position, Question, Request, Stage, Thread, Variable, Whereabouts,
 };
 
 pub fn answer(link: &mut Link, scene: &mut Scene, request: Request) -> io::Result<()> {
@@ -31,26 +31,46 @@ pub fn answer(link: &mut Link, scene: &mut Scene, request: Request) -> io::Resul
         Request::Stack(thread) => {
             link.send(&scene.stack(thread_id(thread)).into_iter().map(position).collect::<Vec<_>>())
         }
-        Request::Cells { block, threads, depth, item } => {
-            let cells = threads.into_iter().map(|thread| cell(scene, ThreadId { block, thread }, depth, item));
-            link.send(&cells.collect::<Vec<_>>())
+        Request::Each { block, threads, question } => {
+            answer_each(link, scene, threads.into_iter().map(|thread| ThreadId { block, thread }), question)
         }
         Request::SetRegister { thread, depth, register, bits } => {
             link.send(&scene.set_register(thread_id(thread), depth, RegId(register), bits).is_some())
         }
         Request::CommonVariable(name) => link.send(&scene.common_variable(&name)),
-        Request::OwnVariable { thread, depth, variable } => {
-            link.send(&scene.own_variable(thread_id(thread), depth, VarId(variable)).map(|variable| match variable {
-                probe::Variable::At(address) => Variable::At(address),
-                probe::Variable::Holds(bytes) => Variable::Holds(data(bytes)),
-            }))
-        }
-        Request::Read { thread, address, size } => link.send(&data(scene.read(thread_id(thread), address, size))),
         Request::Write { thread, address, bytes } => link.send(&scene.write(thread_id(thread), address, &bytes)),
         Request::Object { thread, address } => link.send(&scene.object(thread_id(thread), address).map(object)),
         Request::SharedObjects(thread) => {
             let all = scene.shared_objects(thread_id(thread)).into_iter();
             link.send(&all.map(|own| object((own, Space::Shared, true))).collect::<Vec<_>>())
+        }
+    }
+}
+
+fn answer_each(
+    link: &mut Link,
+    scene: &mut Scene,
+    ids: impl Iterator<Item = ThreadId>,
+    question: Question,
+) -> io::Result<()> {
+    match question {
+        Question::Register { depth, register } => {
+            let cell = |own: probe::Register| Cell(own.bits, own.undefined, own.time);
+            let all = ids.map(|id| scene.register(id, depth, RegId(register)).map_or(Cell(0, u64::MAX, 0), cell));
+            link.send(&all.collect::<Vec<_>>())
+        }
+        Question::Arrival { depth, instruction } => {
+            link.send(&ids.map(|id| scene.arrival_time(id, depth, InstId(instruction))).collect::<Vec<_>>())
+        }
+        Question::Variable { depth, variable } => {
+            let convert = |own| match own {
+                probe::Variable::At(address) => Variable::At(address),
+                probe::Variable::Holds(bytes) => Variable::Holds(data(bytes)),
+            };
+            link.send(&ids.map(|id| scene.own_variable(id, depth, VarId(variable)).map(convert)).collect::<Vec<_>>())
+        }
+        Question::Read { address, size } => {
+            link.send(&ids.map(|id| data(scene.read(id, address, size))).collect::<Vec<_>>())
         }
     }
 }
@@ -61,16 +81,6 @@ pub fn thread_id(thread: Thread) -> ThreadId {
 
 pub fn position((function, instruction): probe::Position) -> Position {
     Position { function: function.0, instruction: instruction.0 }
-}
-
-fn cell(scene: &Scene, id: ThreadId, depth: usize, item: Item) -> Cell {
-    match item {
-        Item::Instruction(at) => Cell(0, 0, scene.arrival_time(id, depth, InstId(at))),
-        Item::Register(reg) => match scene.register(id, depth, RegId(reg)) {
-            Some(register) => Cell(register.bits, register.undefined, register.time),
-            None => Cell(0, u64::MAX, 0),
-        },
-    }
 }
 
 fn data(bytes: Bytes) -> Data {

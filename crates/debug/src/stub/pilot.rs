@@ -211,5 +211,5 @@ fn ends(step: &Step, arrival: &Arrival) -> bool {
     let (depth, at) = (arrival.depth(), arrival.at.1.0);
     let is_quiet =
         || step.quiet.get(step.quiet.partition_point(|run| run.end <= at)).is_some_and(|run| run.start <= at);
-    if depth > step.depth { step.enters } else { depth < step.depth || !is_quiet() }
+    if depth > step.depth { step.enters.contains(&arrival.at.0.0) } else { depth < step.depth || !is_quiet() }
 }

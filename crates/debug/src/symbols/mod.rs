@@ -135,13 +135,8 @@ impl Frame {
     }
 
     /// The variables in scope, those of inner scopes first.
-    pub fn variables(&self) -> impl Iterator<Item = Declaration> {
-        let dwarf = &self.routine.dwarf;
-        self.routine.enclosing(&self.site).flat_map(move |scope| {
-            let mut own = dwarf.children(scope).to_vec();
-            own.sort_by_key(|&entry| dwarf.number(entry, gimli::DW_AT_decl_line));
-            own.into_iter().filter_map(move |entry| Declaration::new(dwarf, entry))
-        })
+    pub fn variables(&self) -> impl Iterator<Item = &Declaration> {
+        self.routine.enclosing(&self.site).flat_map(|scope| scope.variables(&self.routine.dwarf))
     }
 }
 

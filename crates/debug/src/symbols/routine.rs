@@ -2,6 +2,7 @@
 //!
 //! Debug builds describe inlined calls in DWARF, and optimised ones in their `.loc` directives.
 
+use std::cell::OnceCell;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::rc::Rc;
@@ -11,6 +12,7 @@ use report::names;
 use report::present::is_library;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::Declaration;
 use super::dwarf::{Dwarf, EntryId};
 
 pub struct Routine {
@@ -28,6 +30,22 @@ pub(super) struct Scope {
     pub entry: EntryId,
     pub parent: Option<usize>,
     instructions: Range<u32>,
+    variables: OnceCell<Vec<Declaration>>,
+}
+
+impl Scope {
+    fn new(entry: EntryId, parent: Option<usize>, instructions: Range<u32>) -> Scope {
+        Scope { entry, parent, instructions, variables: OnceCell::new() }
+    }
+
+    /// In the order of the source.
+    pub fn variables(&self, dwarf: &Rc<Dwarf>) -> &[Declaration] {
+        self.variables.get_or_init(|| {
+            let mut own = dwarf.children(self.entry).to_vec();
+            own.sort_by_key(|&entry| dwarf.number(entry, gimli::DW_AT_decl_line));
+            own.into_iter().filter_map(|entry| Declaration::new(dwarf, entry)).collect()
+        })
+    }
 }
 
 /// A place in the function itself, or in one that was inlined into it.
@@ -86,13 +104,13 @@ impl Routine {
 
     /// The entry of the function that a site is in.
     pub fn subprogram(&self, site: &Site) -> Option<EntryId> {
-        self.enclosing(site).last()
+        self.enclosing(site).last().map(|scope| scope.entry)
     }
 
     /// The scopes around a site, from the innermost to its function's.
-    pub(super) fn enclosing(&self, site: &Site) -> impl Iterator<Item = EntryId> {
+    pub(super) fn enclosing(&self, site: &Site) -> impl Iterator<Item = &Scope> {
         let outer = |&scope: &usize| self.scopes[scope].parent.filter(|_| !self.is_call(scope));
-        std::iter::successors(site.scope, outer).map(|scope| self.scopes[scope].entry)
+        std::iter::successors(site.scope, outer).map(|scope| &self.scopes[scope])
     }
 
     fn is_call(&self, scope: usize) -> bool {
@@ -101,14 +119,14 @@ impl Routine {
 
     /// Each comes after its parent.
     fn add_scopes(&mut self, entry: EntryId, instructions: Range<u32>) {
-        let mut pending = vec![Scope { entry, parent: None, instructions }];
+        let mut pending = vec![Scope::new(entry, None, instructions)];
         while let Some(scope) = pending.pop() {
             for &entry in self.dwarf.children(scope.entry).iter().rev() {
                 let bound = |name| self.label(self.dwarf.text(entry, name)?);
                 if let (gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine, Some(low), Some(high)) =
                     (self.dwarf.tag(entry), bound(gimli::DW_AT_low_pc), bound(gimli::DW_AT_high_pc))
                 {
-                    pending.push(Scope { entry, parent: Some(self.scopes.len()), instructions: low..high });
+                    pending.push(Scope::new(entry, Some(self.scopes.len()), low..high));
                 }
             }
             self.scopes.push(scope);

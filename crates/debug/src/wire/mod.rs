@@ -122,8 +122,8 @@ pub struct Step {
     pub depth: usize,
     /// In order.
     pub quiet: Vec<Range<u32>>,
-    /// Whether a call ends it too.
-    pub enters: bool,
+    /// The functions in which it ends too, however deep their calls are.
+    pub enters: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -152,16 +152,12 @@ pub enum Request {
     Threads(u64),
     /// `Vec<Position>`: the next instruction, then the call in each caller. Empty unless the thread is live.
     Stack(Thread),
-    /// `Vec<Cell>`, for each of the threads.
-    Cells { block: u64, threads: Vec<u32>, depth: usize, item: Item },
+    /// A `Vec` with the answer of each thread.
+    Each { block: u64, threads: Vec<u32>, question: Question },
     /// `bool`
     SetRegister { thread: Thread, depth: usize, register: u32, bits: u64 },
-    /// `Option<Variable>`, for one that the frame's function declares.
-    OwnVariable { thread: Thread, depth: usize, variable: u32 },
     /// `Option<u64>`: the address of a shared or module-wide variable, by its name in the PTX.
     CommonVariable(String),
-    /// [`Data`], as far as the live object at the address goes.
-    Read { thread: Thread, address: u64, size: u64 },
     /// `bool`
     Write { thread: Thread, address: u64, bytes: Vec<u8> },
     /// `Option<Object>`: the one that holds the address or lies near it.
@@ -187,14 +183,20 @@ pub struct Whereabouts {
     pub is_waiting: bool,
 }
 
+/// For one thread, each with the type of its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Item {
-    Register(u32),
-    Instruction(u32),
+pub enum Question {
+    /// [`Cell`]
+    Register { depth: usize, register: u32 },
+    /// `u64`: when the thread last came to it in this call, or zero.
+    Arrival { depth: usize, instruction: u32 },
+    /// `Option<Variable>`, for one that the frame's function declares.
+    Variable { depth: usize, variable: u32 },
+    /// [`Data`], as far as the live object at the address goes.
+    Read { address: u64, size: u64 },
 }
 
-/// A register's bits, the mask of the undefined ones, and when the thread last wrote it or came to the instruction in
-/// this call. Zero is never.
+/// A register's bits, the mask of the undefined ones, and when the thread last wrote it in this call, or zero.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Cell(pub u64, pub u64, pub u64);
 

@@ -90,7 +90,7 @@ fn lines_alone() {
 
 #[test]
 fn the_program_comes_and_goes() {
-    let script = "p 6 * 7; continue; bt; frobnicate; di; info nothing; help step; run tour 3; run abort; break 66; run wait; next; next; info threads;
+    let script = "p 6 * 7; continue; bt; frobnicate; di; info nothing; help step; run tour 3; run abort; break 66; run wait; step; step; info threads; delete; kill; break atomicAdd if val; break 68; run;
         run; kill; kill; delete; run echo < Cargo.toml; quit; p 1";
     transcript("lifecycle", &[kernels()], script);
 }
