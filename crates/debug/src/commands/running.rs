@@ -85,11 +85,12 @@ pub fn kill(shell: &mut Shell, _: &str) -> Result {
 impl Shell<'_> {
     /// Until the program stops, unless it has already.
     pub(super) fn wait(&mut self, mut stop: Option<Stop>) -> Result<Stop> {
+        let mut has_asked = false;
         loop {
             if let Some(stop) = stop {
                 return Ok(stop);
             }
-            if INTERRUPT.swap(false, Relaxed) {
+            if INTERRUPT.load(Relaxed) && !std::mem::replace(&mut has_asked, true) {
                 self.session.interrupt();
             }
             stop = self.session.poll()?;

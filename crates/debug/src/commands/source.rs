@@ -84,7 +84,10 @@ impl Shell<'_> {
         if let Place::Line(file, line) = place {
             return Ok((file.map(|file| self.full_path(&file)), line));
         }
-        let kernel = self.session.kernel()?;
+        let kernel = self
+            .session
+            .kernel()
+            .map_err(|_| error!("Functions are known while their kernel runs; try `list FILE:LINE`."))?;
         let locations = kernel.symbols.locate(&place, &kernel.launch);
         let location =
             locations.first().ok_or_else(|| error!("Function \"{place}\" is not part of the running kernel."))?;

@@ -4,7 +4,8 @@ use super::{
     Shell, breakpoints, examine, find, info, printing, running, say_table, shared, source, split, stack, threads,
 };
 use crate::error::{Result, bail, say};
-use crate::session::Stride;
+use crate::session::{Code, Stride, Trigger};
+use crate::symbols::Place;
 
 pub struct Command {
     /// Its own, then its abbreviations.
@@ -82,7 +83,7 @@ pub const COMMANDS: &[Command] = commands! {
     cuda "[block B] [thread T] [warp W] [lane L]", Repeats, threads::cuda, "Move the focus, as in cuda-gdb.";
     list | l "[PLACE[,LINE] | -]", GoesOn, source::list, "Show source lines.";
     disassemble | disas "", Repeats, source::disassemble, "Show the PTX around the next instruction.";
-    print | p | inspect "[/FORMAT] EXPRESSION", Repeats, printing::print,
+    print | p | inspect | call "[/FORMAT] EXPRESSION", Repeats, printing::print,
         "Show a value.\nExpressions are those of C, with `a[0]@4` for four elements, `$1` for an earlier value, `$r5` for \
          a PTX\nregister, `threadIdx` and its kin, and `a[i, j]` for numba's arrays.\nFORMAT is x, z, o, t, d, u, c, a \
          (an address), or r for a numba array's own members.";
@@ -96,7 +97,7 @@ pub const COMMANDS: &[Command] = commands! {
     undisplay "[NUMBER]...", Once, printing::undisplay, "Stop showing these, or all.";
     shared | layout "", Repeats, shared::draw, "Draw the shared memory of the focus's block.";
     info | i "WHAT", Repeats, info, "Show variables, registers, threads or breakpoints; see `help info`.";
-    set "[var] NAME = VALUE | print elements N | args ARGS", Once, set, "Change a variable, a register or a setting.";
+    set "[var] NAME = VALUE | print elements N | print pretty | args ARGS", Once, set, "Change a variable, a register or a setting.";
     echo "TEXT", Once, echo, "Show text, in which \\n ends a line.";
     help | h "[COMMAND]", Once, help, "List the commands, or explain one.";
     quit | q | exit "", Starts, quit, "End the program and the debugger.";
@@ -115,7 +116,7 @@ pub const INFOS: &[Command] = commands! {
 };
 
 /// Scripts for gdb often set these. Here they are always as those scripts want them.
-const IDLE_SETTINGS: [&str; 7] = ["pagination", "confirm", "height", "width", "breakpoint", "style", "cuda"];
+const IDLE_SETTINGS: [&str; 6] = ["pagination", "confirm", "height", "width", "breakpoint", "style"];
 
 fn info(shell: &mut Shell, text: &str) -> Result {
     match split(text) {
@@ -133,7 +134,10 @@ fn set(shell: &mut Shell, text: &str) -> Result {
             let limit = if limit == "unlimited" { 0 } else { super::count(&shell.session.inspector(), limit, 0)? };
             shell.style.limit = if limit == 0 { 1 << 20 } else { limit };
         }
-        ("print", ("pretty", _)) => {}
+        ("print", ("pretty", value)) => shell.style.is_pretty = value != "off",
+        ("cuda", ("break_on_launch", "application" | "all")) => {
+            shell.session.breakpoints.add(Trigger::Code(Code::new(Place::AnyKernel)), None)?;
+        }
         ("var" | "variable", _) => _ = shell.session.inspector().evaluate_text(rest)?,
         _ if text.contains('=') => _ = shell.session.inspector().evaluate_text(text)?,
         _ if IDLE_SETTINGS.contains(&word) => {}

@@ -97,7 +97,7 @@ impl<'a> Adapter<'a> {
             Ok(body) => response["body"] = body,
             Err(error) => {
                 response["message"] = error.0.as_str().into();
-                response["body"] = json!({"error": {"id": 1, "format": error.0.replace(['{', '}'], ""), "showUser": command == "launch"}});
+                response["body"] = json!({"error": {"id": 1, "format": error.0.replace(['{', '}'], ""), "showUser": matches!(command, "launch" | "configurationDone")}});
             }
         }
         self.transport.forward_output();

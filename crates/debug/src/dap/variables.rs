@@ -1,7 +1,6 @@
 //! The requests about frames, variables and expressions.
 
-use std::path::Path;
-
+use report::present::is_library;
 use serde_json::{Value as Json, json};
 
 use super::{Adapter, text};
@@ -35,34 +34,43 @@ type Child = (String, String, Result<Value>);
 
 impl Adapter<'_> {
     pub(super) fn stack_trace(&mut self, arguments: &Json) -> Result<Json> {
-        let Ok(kernel) = self.shell.session.kernel() else { return Ok(json!({"stackFrames": [], "totalFrames": 0})) };
-        let focus = self.shell.session.view_of(self.thread(arguments)?)?;
-        let [start, count] = ["startFrame", "levels"].map(|name| arguments[name].as_u64().unwrap_or(0) as usize);
         let mut frames = Vec::new();
-        for (level, frame) in
-            focus.frames().iter().rev().enumerate().skip(start).take(if count == 0 { usize::MAX } else { count })
-        {
-            let id = self.number(Handle(focus.clone().at_level(level), Contents::Locals));
-            let mut own = json!({"id": id, "name": &*frame.site.function, "line": 0, "column": 0});
-            own["instructionPointerReference"] = kernel.symbols.instruction(frame.at).0.to_string().into();
-            if let Some(file) = frame.site.file.as_deref().map(Path::new) {
-                let path = file
-                    .canonicalize()
-                    .ok()
-                    .filter(|_| file.is_relative() || !frame.site.is_users)
-                    .unwrap_or_else(|| file.into());
-                own["source"] = json!({"name": file.file_name().map(|name| name.to_string_lossy()), "path": path.to_string_lossy()});
-                own["source"]["presentationHint"] = if frame.site.is_users { "normal" } else { "deemphasize" }.into();
-                (own["line"], own["column"]) =
-                    ((frame.site.line + self.first_line).saturating_sub(1).into(), self.first_column.into());
+        if self.shell.session.kernel().is_ok() {
+            let focus = self.shell.session.view_of(self.thread(arguments)?)?;
+            for (level, frame) in focus.frames().iter().rev().enumerate() {
+                let id = self.number(Handle(focus.clone().at_level(level), Contents::Locals));
+                frames.push(self.stack_frame(
+                    id,
+                    &frame.site.function,
+                    frame.site.file.as_deref().zip(Some(frame.site.line)),
+                ));
             }
-            frames.push(own);
+        } else {
+            for frame in self.finding.clone().iter().flat_map(|finding| &finding.stack) {
+                let id = self.number(Handle(Focus::default(), Contents::Locals));
+                frames.push(self.stack_frame(id, &frame.function, frame.place()));
+            }
         }
-        Ok(json!({"stackFrames": frames, "totalFrames": focus.frames().len()}))
+        let [start, count] = ["startFrame", "levels"].map(|name| arguments[name].as_u64().unwrap_or(0) as usize);
+        let page = frames.iter().skip(start).take(if count == 0 { usize::MAX } else { count });
+        Ok(json!({"stackFrames": page.collect::<Vec<_>>(), "totalFrames": frames.len()}))
+    }
+
+    fn stack_frame(&self, id: usize, function: &str, place: Option<(&str, u32)>) -> Json {
+        let Some((file, line)) = place else { return json!({"id": id, "name": function, "line": 0, "column": 0}) };
+        let (path, hint) =
+            (std::path::absolute(file).unwrap_or_default(), if is_library(file) { "deemphasize" } else { "normal" });
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let source = json!({"name": name, "path": path.to_string_lossy(), "presentationHint": hint});
+        let line = (line + self.first_line).saturating_sub(1);
+        json!({"id": id, "name": function, "source": source, "line": line, "column": self.first_column})
     }
 
     pub(super) fn scopes(&mut self, arguments: &Json) -> Result<Json> {
         let Handle(focus, _) = self.held(&arguments["frameId"])?;
+        if focus.frames().is_empty() {
+            return Ok(json!({"scopes": []}));
+        }
         let all = [("Locals", Contents::Locals), ("Thread", Contents::Coordinates), ("Registers", Contents::Registers)];
         let scopes = all.map(|(name, contents)| {
             let is_expensive = matches!(contents, Contents::Registers);

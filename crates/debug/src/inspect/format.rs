@@ -18,13 +18,15 @@ pub struct Style {
     pub letter: Option<char>,
     /// Shows numba's arrays as the structures that they are.
     pub is_raw: bool,
+    /// Gives each member a line.
+    pub is_pretty: bool,
     /// How many elements and characters to show.
     pub limit: u64,
 }
 
 impl Default for Style {
     fn default() -> Style {
-        Style { letter: None, is_raw: false, limit: 200 }
+        Style { letter: None, is_raw: false, is_pretty: false, limit: 200 }
     }
 }
 
@@ -106,7 +108,12 @@ impl Printer<'_, '_> {
                     let text = text.unwrap_or_else(|error| format!("<error: {error}>"));
                     if member.name.is_empty() { text } else { format!("{} = {text}", member.name) }
                 });
-                Ok(format!("{{{}}}", members.collect::<Vec<_>>().join(", ")))
+                Ok(match members.collect::<Vec<_>>() {
+                    members if self.style.is_pretty => {
+                        format!("{{\n  {}\n}}", members.join(",\n").replace('\n', "\n  "))
+                    }
+                    members => format!("{{{}}}", members.join(", ")),
+                })
             }
             _ => self.scalar(&value),
         }

@@ -4,11 +4,11 @@
 //! range at each assignment and lets it run to the next one in the text, which is wrong wherever control flows in
 //! another order. The engine knows when a thread last passed each instruction, so the latest assignment is taken.
 
-use ptx::{RegId, Symbol, VarId};
+use ptx::{Opcode, RegId, Symbol, VarId};
 
 use super::{Home, Inspector, Value};
 use crate::error::{Result, error};
-use crate::symbols::{Attribute, Declaration, Frame, Operation, Type};
+use crate::symbols::{Attribute, Declaration, Frame, Kind, Operation, Type};
 use crate::wire::{Cell, Data, Question, Request, Variable};
 
 /// What an expression has come to so far.
@@ -74,13 +74,10 @@ impl Inspector<'_> {
             },
             _ => None,
         };
+        let is_numbas = callee.routine.dwarf.is_numbas;
         // numba's functions return a status, and their value through the first parameter.
-        let value = if callee.site.is_python() {
-            self.target(&held(call.arguments, &ty)?).ok()?
-        } else {
-            held(call.results, &ty)?
-        };
-        Some(value).filter(|value| value.ty.size > 0 && !(callee.site.is_python() && value.ty.as_pointer().is_some()))
+        let value = if is_numbas { self.target(&held(call.arguments, &ty)?).ok()? } else { held(call.results, &ty)? };
+        Some(value).filter(|value| value.ty.size > 0 && !(is_numbas && value.ty.as_pointer().is_some()))
     }
 
     fn own_variable(&self, frame: &Frame, variable: VarId) -> Result<Option<Variable>> {
@@ -99,8 +96,7 @@ impl Inspector<'_> {
             if let [Operation::Register(name)] = operations.as_slice() {
                 let (register, body) =
                     (self.named_register(frame, name)?, self.kernel()?.symbols.body(frame.at.function));
-                let writes = |own: &ptx::Instruction| own.destination().and_then(ptx::Operand::reg) == Some(register);
-                if body.instructions.iter().take(end as usize).skip(start as usize).any(writes) {
+                if body.instructions.iter().take(end as usize).skip(start as usize).any(|own| writes(own, register)) {
                     time = time.max(self.cell(frame, register)?.2);
                 }
             }
@@ -133,6 +129,11 @@ impl Inspector<'_> {
     }
 
     fn piece(&self, frame: &Frame, operations: &[Operation], ty: Type) -> Result<Value> {
+        if let ([Operation::Register(name)], Kind::Bool) = (operations, &ty.plain().kind)
+            && let Some(predicate) = self.pending_predicate(frame, self.named_register(frame, name)?)?
+        {
+            return Ok(Value { ty, ..self.register(frame, predicate)? });
+        }
         let mut stack = Vec::new();
         for operation in operations {
             match self.operate(frame, operation, &mut stack)? {
@@ -145,6 +146,18 @@ impl Inspector<'_> {
             Some(Operand::Value(home, data)) => Value { home, ..Value::holding(ty, data) },
             None => Value::optimized_out(ty),
         })
+    }
+
+    /// NVVM turns a comparison into a `bool` only where that is used. Until then, the value is in this predicate.
+    fn pending_predicate(&self, frame: &Frame, register: RegId) -> Result<Option<RegId>> {
+        use ptx::Operand::{Int, Reg};
+        let instructions = &self.kernel()?.symbols.body(frame.at.function).instructions;
+        let writers: Vec<_> = instructions.iter().filter(|own| writes(own, register)).collect();
+        let [writer] = writers[..] else { return Ok(None) };
+        let (Opcode::Selp, &[_, Int(1), Int(0), Reg(predicate)]) = (writer.opcode(), &writer.operands[..]) else {
+            return Ok(None);
+        };
+        Ok((self.cell(frame, predicate)?.2 > self.cell(frame, register)?.2).then_some(predicate))
     }
 
     /// `None` if the operation cannot be carried out.
@@ -191,4 +204,8 @@ impl Inspector<'_> {
             Operation::Other(_) | Operation::Piece(_) => None,
         })
     }
+}
+
+fn writes(instruction: &ptx::Instruction, register: RegId) -> bool {
+    instruction.destination().and_then(ptx::Operand::reg) == Some(register)
 }

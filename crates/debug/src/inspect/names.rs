@@ -166,8 +166,9 @@ impl Inspector<'_> {
             let mut all = self.kernel().ok()?.symbols.outermost(self.frame().ok()?);
             let is_type =
                 |tag| !matches!(tag, gimli::DW_TAG_variable | gimli::DW_TAG_subprogram | gimli::DW_TAG_namespace);
-            let (dwarf, entry) =
-                all.find(|(dwarf, entry)| is_type(dwarf.tag(*entry)) && is_short_for(name, &dwarf.name(*entry)))?;
+            let (dwarf, entry) = all.find(|(dwarf, entry)| {
+                is_type(dwarf.tag(*entry)) && is_short_for(&name.replace(' ', ""), &dwarf.name(*entry).replace(' ', ""))
+            })?;
             Some(dwarf.declared(entry))
         };
         Type::builtin(name).or_else(declared).ok_or_else(|| error!("No type \"{name}\" in current context."))

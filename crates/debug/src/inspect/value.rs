@@ -98,7 +98,7 @@ impl Number {
             (Kind::Record(_), 2, "__nv_bfloat16") => Number::Float(half::bf16::from_bits(bits as u16).into()),
             (Kind::Float, 4, _) => Number::Float(f32::from_bits(bits as u32).into()),
             (Kind::Float, ..) => Number::Float(f64::from_bits(bits as u64)),
-            (Kind::Void | Kind::Array { .. } | Kind::Record(_), ..) => return None,
+            (Kind::Void | Kind::Function { .. } | Kind::Array { .. } | Kind::Record(_), ..) => return None,
             _ if ty.is_signed() => Number::Integer(sign_extended(bits, 8 * ty.size.clamp(1, 16) as u32) as i128),
             _ => Number::Integer(bits as i128),
         })

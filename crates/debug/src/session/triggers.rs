@@ -10,7 +10,7 @@ use crate::error::{Result, bail, say};
 use crate::expression::Expression;
 use crate::inspect::{History, Inspector, Kernel, Value};
 use crate::symbols::Location;
-use crate::wire::{Hit, Position, Request, Thread, Touch, Watch, Whereabouts};
+use crate::wire::{Data, Hit, Position, Request, Thread, Touch, Watch, Whereabouts};
 
 impl Session<'_> {
     /// Watches the memory that an expression names now.
@@ -45,6 +45,9 @@ impl Session<'_> {
                 "`{text}` is not in memory, so it cannot be watched; use a breakpoint with a condition, or `display`."
             )
         };
+        if value.ty.size > Data::LONGEST {
+            bail!("At most {} bytes can be watched at once.", Data::LONGEST);
+        }
         let value = Value::at(value.ty, address);
         let (data, Thread { block, index }) = (inspector.data(&value)?, inspector.thread);
         let space = inspector.object(address).map(|object| object.space).unwrap_or_default();

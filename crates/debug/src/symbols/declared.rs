@@ -39,7 +39,10 @@ impl Dwarf {
             gimli::DW_TAG_pointer_type => return self.pointer(id, size, false),
             gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => return self.pointer(id, size, true),
             gimli::DW_TAG_array_type => return self.array(id),
-            gimli::DW_TAG_subroutine_type => return Type::new(format!("{} ()", self.type_of(id)), 0, Kind::Void),
+            gimli::DW_TAG_subroutine_type => Kind::Function {
+                result: self.type_of(id),
+                parameters: self.children(id).iter().map(|&parameter| self.type_of(parameter)).collect(),
+            },
             gimli::DW_TAG_structure_type => Kind::Record(self.record(id, "struct")),
             gimli::DW_TAG_class_type => Kind::Record(self.record(id, "class")),
             gimli::DW_TAG_union_type => Kind::Record(self.record(id, "union")),
@@ -60,7 +63,7 @@ impl Dwarf {
             _ => Kind::Void,
         };
         let size = match &kind {
-            Kind::Record(record) if self.is_numbas(id) => Some(record.natural_size()),
+            Kind::Record(record) if self.is_numbas => size.max(Some(record.natural_size())),
             _ => size,
         };
         let is_unnamed = name.contains("{unnamed type") || name.starts_with("_Z");
@@ -100,15 +103,10 @@ impl Dwarf {
             let members = variants.flat_map(|&own| self.members(own, self.number(own, gimli::DW_AT_discr_value)));
             record.members = members.collect();
         }
-        if self.is_numbas(id) {
+        if self.is_numbas && keyword == "struct" && record.discriminant.is_none() {
             repair(&mut record, &self.name(id));
         }
         record
-    }
-
-    /// Its structures' names end in LLVM's spelling of them.
-    fn is_numbas(&self, id: EntryId) -> bool {
-        self.text(id, gimli::DW_AT_name).is_some_and(|name| name.contains(" ({"))
     }
 
     fn members(self: &Rc<Self>, id: EntryId, variant: Option<u64>) -> impl Iterator<Item = Member> {

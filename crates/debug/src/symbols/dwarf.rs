@@ -20,6 +20,8 @@ pub struct Dwarf {
     pub outermost: Vec<EntryId>,
     /// By the label at their start.
     pub subprograms: FxHashMap<String, EntryId>,
+    /// Whether numba has written it.
+    pub is_numbas: bool,
     pub(super) types: RefCell<FxHashMap<EntryId, Type>>,
 }
 
@@ -95,6 +97,8 @@ impl Dwarf {
         if let (gimli::DW_TAG_subprogram, Some(Attribute::Text(label))) = (entry.tag, entry.own(gimli::DW_AT_low_pc)) {
             self.subprograms.insert(label.clone(), id);
         }
+        self.is_numbas |=
+            matches!(entry.own(gimli::DW_AT_producer), Some(Attribute::Text(name)) if name.contains("Numba"));
         self.entries.insert(id, entry);
     }
 

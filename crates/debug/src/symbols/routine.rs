@@ -64,16 +64,6 @@ pub struct Site {
     pub(super) scope: Option<usize>,
 }
 
-impl Site {
-    pub fn is_python(&self) -> bool {
-        self.file.as_deref().is_some_and(is_python)
-    }
-}
-
-fn is_python(file: &str) -> bool {
-    file.ends_with(".py")
-}
-
 impl Routine {
     pub fn new(module: &Module, function: FunctionId, body: &Body, dwarf: Rc<Dwarf>) -> Routine {
         let labels = body.labels.iter().filter_map(|label| match label.meaning {
@@ -167,8 +157,7 @@ impl Routine {
             let instance = FxBuildHasher.hash_one((path, &frame.function));
             path = FxBuildHasher.hash_one((instance, frame.line, frame.column));
             let is_users = |file: &String| *files.entry(file.clone()).or_insert_with(|| !is_library(file));
-            let is_python = frame.file.as_deref().is_some_and(is_python);
-            let declared = call.filter(|_| is_python).map(|(_, entry)| self.dwarf.name(entry));
+            let declared = call.filter(|_| self.dwarf.is_numbas).map(|(_, entry)| self.dwarf.name(entry));
             Site {
                 function: declared.unwrap_or_else(|| bare_name(&frame.function)).into(),
                 symbol: frame.function.into(),

@@ -26,6 +26,7 @@ pub enum Kind {
     Pointer(Pointer),
     Array { element: Type, length: u64 },
     Record(Record),
+    Function { result: Type, parameters: Vec<Type> },
     Alias(Type),
     Qualified(&'static str, Type),
 }
@@ -193,6 +194,7 @@ impl Type {
 
     fn spell(&self, inner: &str, expands: bool) -> String {
         let before = |text: &str| format!("{text} {inner}").trim_end().to_owned();
+        let bound = || if inner.starts_with(['*', '&']) { format!("({inner})") } else { inner.to_owned() };
         match &self.kind {
             Kind::Alias(aliased) if expands => aliased.spell(inner, true),
             Kind::Record(record) if expands => before(&record.spell(&self.name)),
@@ -203,8 +205,11 @@ impl Type {
             Kind::Record(record) if self.name.is_empty() => before(&format!("{} {{...}}", record.keyword)),
             Kind::Array { element, length } if expands || self.name.is_empty() => {
                 let length = if *length == 0 { String::new() } else { length.to_string() };
-                let inner = if inner.starts_with(['*', '&']) { format!("({inner})") } else { inner.to_owned() };
-                element.spell(&format!("{inner}[{length}]"), expands)
+                element.spell(&format!("{}[{length}]", bound()), expands)
+            }
+            Kind::Function { result, parameters } => {
+                let parameters: Vec<_> = parameters.iter().map(Type::to_string).collect();
+                result.spell(&format!("{}({})", bound(), parameters.join(", ")), false)
             }
             Kind::Pointer(Pointer { target, space, is_reference }) => {
                 let class = space.filter(|&space| space != Space::Generic).map(|space| format!("@{space} "));

@@ -50,7 +50,7 @@ fn values_and_types() {
         p &tile[1][2]; p tile[0][1]@4; p $5[1] + $[2]; p *upper@4; p scratch; p *(unsigned char *)&scale[0]@4; p counter * scale[0];
         p label; p *out; p out + 512; p out[512]; p (Tagged *)&item; p *$; p sizeof(Item); p threadIdx; p blockDim.x;
         ptype item; ptype Parity; whatis tile; whatis &tile[0]; whatis i / 2.0f; x/4dw upper; x/2xb &item; x; x/s label; x/3fw 0x400;
-        set var sum = 42; p item.weights[1] = 0.25; p sum; p item.weights; set print elements 3; p tile; lanes item.parity == Parity::Even && i < 3;
+        set var sum = 42; p item.weights[1] = 0.25; p sum; p item.weights; set print pretty; p item; set print elements 3; p tile; lanes item.parity == Parity::Even && i < 3;
         shared; info registers $r1 %tid; p nothing; p item.nothing; p twice(1); x/4q out; lanes nothing; p &sum; watch sum";
     transcript("values", &[kernels()], script);
 }
@@ -75,7 +75,7 @@ fn breakpoints_and_focus() {
 #[test]
 fn findings_stop_before_the_access() {
     let script =
-        "run mistakes; p value; p &data[threadIdx.x + shift]; block 0; c; p data[mirrored]; next; p data[mirrored];
+        "run mistakes; p value; p is_shifted; p &data[threadIdx.x + shift]; block 0; c; p data[mirrored]; next; p data[mirrored];
         c; bt; c; bt; c";
     transcript("findings", &[kernels()], script);
 }
