@@ -54,12 +54,10 @@ impl Shell<'_> {
             return inspector.names();
         };
         let operand = operand.rsplit([' ', '(', '*', '&']).next().unwrap_or_default();
-        let Ok(mut ty) = crate::expression::parse(operand).and_then(|operand| inspector.type_of(&operand)) else {
+        let Ok(ty) = crate::expression::parse(operand).and_then(|operand| inspector.type_of(&operand)) else {
             return Vec::new();
         };
-        while let Some(pointer) = ty.as_pointer() {
-            ty = (pointer.target)();
-        }
+        let ty = ty.as_pointer().map_or_else(|| ty.clone(), |pointer| (pointer.target)());
         ty.as_record().map_or(Vec::new(), |record| {
             record.members.iter().filter(|own| !own.is_base()).map(|own| own.name.clone()).collect()
         })

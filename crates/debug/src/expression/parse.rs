@@ -32,7 +32,7 @@ const LEVELS: [&[&str]; 14] = [
 const DECORATIONS: [&str; 6] = ["const", "volatile", "struct", "class", "union", "enum"];
 
 /// Keeps the recursion of parsing and evaluating within the stack.
-const MOST_TOKENS: usize = 500;
+const MOST_TOKENS: usize = 200;
 
 pub fn parse(text: &str) -> Result<Expression> {
     let mut parser = Parser { tokens: tokens(text)?, next: 0 };

@@ -90,6 +90,6 @@ fn mistakes_are_named() {
         ("$3", "History has not yet reached $3."),
         ("int", "Attempt to use a type name as an expression."),
         (&"(".repeat(100_000), "The expression is too long."),
-        (&"(".repeat(400), "A syntax error in expression, near `'."),
+        (&"(".repeat(200), "A syntax error in expression, near `'."),
     ]);
 }

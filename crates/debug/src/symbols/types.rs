@@ -6,6 +6,9 @@ use std::rc::Rc;
 
 use ptx::Space;
 
+/// In damaged information, a pointer may point to its own type.
+const LONGEST_DECLARATOR: usize = 256;
+
 #[derive(Clone)]
 pub struct Type(Rc<Definition>);
 
@@ -196,6 +199,7 @@ impl Type {
         let before = |text: &str| format!("{text} {inner}").trim_end().to_owned();
         let bound = || if inner.starts_with(['*', '&']) { format!("({inner})") } else { inner.to_owned() };
         match &self.kind {
+            _ if inner.len() > LONGEST_DECLARATOR => before("..."),
             Kind::Alias(aliased) if expands => aliased.spell(inner, true),
             Kind::Record(record) if expands => before(&record.spell(&self.name)),
             Kind::Enum(values) if expands => {

@@ -132,6 +132,20 @@ fn a_finding_counts_once_and_outlives_its_kernel() {
     assert_eq!(counts(&["run", "c", "c", "c"]), [(Kind::OutOfBounds, 4), (Kind::InvalidFree, 1)]);
 }
 
+/// These programs' threads wait for each other, and their builds are shared with the test of all programs.
+#[test]
+fn stepping_changes_no_verdict() {
+    let commands = ["start", "next 6", "block 1", "step 8", "thread 33", "next 4"].into_iter().chain(["continue"; 8]);
+    let options = commands.chain(["print 0"]).flat_map(|command| ["--ex", command]);
+    let options: Vec<&str> = ["debug", "--batch"].into_iter().chain(options).collect();
+    for name in ["pass/spin_lock", "pass/barriers_of_every_kind", "fail/missing_syncwarp", "fail/overrun_through_calls"]
+    {
+        let source = support::repository().join(format!("tests/programs/{name}.cu"));
+        let program = support::nvcc("program", &["-std=c++17", "-g", "-arch=sm_90", "-G", source.to_str().unwrap()]);
+        support::check(&source, &options, &[program]);
+    }
+}
+
 #[test]
 fn the_command_line() {
     Run::of(debug(&["run"]).arg(kernels()).args(["tour", "3"])).expect(3, &[]);
