@@ -71,7 +71,7 @@ pub const COMMANDS: &[Command] = commands! {
     clear "[PLACE]", Once, breakpoints::clear, "Delete the breakpoints at a place.";
     disable | dis "[NUMBER]...", Once, |shell, text| breakpoints::enable(shell, text, false),
         "Switch these breakpoints off, or all.";
-    enable "[NUMBER]...", Once, |shell, text| breakpoints::enable(shell, text, true), "Switch them on again.";
+    enable "[NUMBER]...", Once, |shell, text| breakpoints::enable(shell, text, true), "Switch these breakpoints on, or all.";
     backtrace | bt | where "[full] [N]", Repeats, stack::backtrace, "Show the focus's calls, inlined ones included.";
     frame | f "[LEVEL]", Repeats, stack::frame, "Select a frame, or show the selected one.";
     up "[N]", Repeats, |shell, text| stack::shift(shell, text, true), "Select the caller.";

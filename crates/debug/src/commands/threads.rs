@@ -39,7 +39,8 @@ pub fn cuda(shell: &mut Shell, mut text: &str) -> Result {
             "warp" => new.index = choose(warp.into(), [warps, 1, 1])? as u32 * WARP_SIZE + lane,
             "lane" => new.index = warp * WARP_SIZE + choose(lane.into(), [WARP_SIZE, 1, 1])? as u32,
             "kernel" => _ = choose(0, [1; 3])?,
-            _ => bail!("Expected numbers, or `block`, `thread`, `warp` or `lane`, and not \"{word}{rest}\"."),
+            "apply" => bail!("To see all threads, use `info threads` or `lanes EXPRESSION`."),
+            _ => bail!("Expected numbers, or `block`, `thread`, `warp` or `lane`, and not \"{word}\"."),
         }
     }
     if is_question {
