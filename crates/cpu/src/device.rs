@@ -14,7 +14,7 @@ use crate::probe::Observer;
 use crate::race::Footprints;
 use crate::run::Runner;
 use crate::undefined::Origins;
-use crate::{Error, Program};
+use crate::{Error, Program, Texture};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -79,6 +79,8 @@ pub(crate) struct State {
     pub stack_limit: AtomicU64,
     /// The loaded programs by number, for the names of their variables.
     pub modules: RwLock<rustc_hash::FxHashMap<u32, Arc<ptx::Module>>>,
+    /// Surfaces too, by handle.
+    pub textures: RwLock<rustc_hash::FxHashMap<u64, Texture>>,
     tracking: Tracking,
     pub footprints: Mutex<Footprints>,
     pub origins: Mutex<Origins>,
@@ -112,6 +114,7 @@ impl Device {
             footprints: Mutex::default(),
             stack_limit: AtomicU64::new(DEFAULT_STACK),
             modules: RwLock::default(),
+            textures: RwLock::default(),
             origins: Mutex::default(),
             shadow_turn: Mutex::default(),
         });
@@ -138,6 +141,16 @@ impl Device {
     /// Frees or unregisters the object that starts at `address`.
     pub fn free(&self, address: u64) {
         self.state.map.write().free(address);
+    }
+
+    /// Lets kernels use a texture or a surface by this handle.
+    pub fn add_texture(&self, handle: u64, texture: Texture) {
+        self.state.textures.write().insert(handle, texture);
+    }
+
+    /// Returns whether there was one.
+    pub fn remove_texture(&self, handle: u64) -> bool {
+        self.state.textures.write().remove(&handle).is_some()
     }
 
     /// The live object that holds `address`.

@@ -21,6 +21,7 @@ mod race;
 mod run;
 mod shared_layout;
 mod stand_in;
+mod texture;
 mod transfer;
 mod undefined;
 
@@ -28,6 +29,7 @@ pub use device::{Device, Limit, MemoryKind, Options, Outcome, Work};
 pub use program::{Program, Resources};
 pub use run::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
 pub use stand_in::{COMPUTED, DEFINED};
+pub use texture::{Addressing, ChannelKind, Sampler, TexelFormat, Texture};
 pub use transfer::Transferred;
 
 /// Why the virtual GPU cannot run a kernel. None of these is a finding.

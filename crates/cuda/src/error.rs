@@ -48,7 +48,9 @@ codes! {
     12 [INVALID_PITCH], c"cudaErrorInvalidPitchValue", c"invalid pitch argument";
     13 [INVALID_SYMBOL], c"cudaErrorInvalidSymbol", c"invalid device symbol";
     17, c"cudaErrorInvalidDevicePointer", c"invalid device pointer";
+    20 [INVALID_CHANNELS], c"cudaErrorInvalidChannelDescriptor", c"invalid channel descriptor";
     21 [INVALID_DIRECTION], c"cudaErrorInvalidMemcpyDirection", c"invalid copy direction for memcpy";
+    26 [INVALID_FILTER], c"cudaErrorInvalidFilterSetting", c"linear filtering not supported for non-float type";
     35, c"cudaErrorInsufficientDriver", c"CUDA driver version is insufficient for CUDA runtime version";
     52 [MISSING_CONFIGURATION], c"cudaErrorMissingConfiguration", c"__global__ function call is not configured";
     98, c"cudaErrorInvalidDeviceFunction", c"invalid device function";

@@ -20,6 +20,7 @@ mod printf;
 mod runs;
 pub mod special;
 mod stack;
+mod texture;
 mod video;
 mod warp;
 
@@ -123,6 +124,7 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
         Prefetch | Prefetchu | Applypriority | Discard | Griddepcontrol | Pmevent | Setmaxnreg => (|_, _| Ok(()), "*"),
         Alloca | Stacksave | Stackrestore => (stack::lower, ""),
         Other if video::operation(mnemonic).is_some() => (video::lower, "sat add"),
+        Other => (texture::family(mnemonic)?, texture::MODIFIERS),
         _ => return None,
     })
 }

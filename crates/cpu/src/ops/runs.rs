@@ -3,9 +3,9 @@
 use ptx::InstId;
 
 use crate::check::{Located, Site, locate};
-use crate::code::Value;
+use crate::code::{Class, Value};
 use crate::race;
-use crate::run::{Cx, LANES, lanes};
+use crate::run::{Cx, LANES, Mask, Registers, lanes};
 use crate::undefined::Marks;
 
 /// A buffer in which the lanes' runs lie side by side. What has not been read into it is zero.
@@ -67,4 +67,21 @@ impl Runs {
     pub fn set(&mut self, offset: usize, size: usize, bits: u64) {
         self.bytes[offset..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
     }
+}
+
+/// A register with an address for each active lane. It holds until the next call.
+pub fn addresses(cx: &mut Cx, class: Class, of_lane: &[u64; LANES]) -> Value {
+    let register = Value::whole(class, Registers::spare_slot(0));
+    cx.write_lanes(register, of_lane);
+    register
+}
+
+/// Runs `act` with only some of the active lanes, if any is among them.
+pub fn with_lanes(cx: &mut Cx, mask: Mask, act: impl FnOnce(&mut Cx)) {
+    let active = cx.mask;
+    cx.mask &= mask;
+    if cx.mask != 0 {
+        act(cx);
+    }
+    cx.mask = active;
 }

@@ -64,7 +64,8 @@ impl Marks {
         for lane in lanes(if self.any() { located.allowed } else { 0 }) {
             let (shadow, first) = located.shadow(&cx.worker.locator, lane);
             for offset in (0..site.size as usize).step_by(WORD) {
-                shadow.write(first + offset, WORD, self.get(lane * stride + offset, WORD));
+                let size = WORD.min(site.size as usize - offset);
+                shadow.write(first + offset, size, self.get(lane * stride + offset, size));
             }
             cx.worker.touched.add(shadow);
         }

@@ -2,7 +2,7 @@
 
 use host::{DriverError, Handle};
 
-use super::{Address, Id, Layer, Variant};
+use super::{Address, Copy3d, Id, In, Layer, Variant, id};
 use crate::error::{self, Result};
 use crate::{caller, process, runtime};
 
@@ -122,6 +122,12 @@ impl Call {
     /// Passes a runtime call on to the driver's entry that takes the same parameters.
     pub fn delegate(&self, id: Id) -> Result {
         self.pass(Layer::Checked, Variant { id, ..self.variant })
+    }
+
+    /// Makes a copy on this call's behalf: in a stream, or else synchronously.
+    pub fn copy(&self, layer: Layer, copy: &Copy3d, stream: Option<Handle>) -> Result {
+        let variant = Variant { id: stream.map_or(id::cuMemcpy3D_v2, |_| id::cuMemcpy3DAsync_v2), ..self.variant };
+        Self::of(variant, [In::to(copy).address(), stream.unwrap_or_default().0]).pass(layer, variant)
     }
 
     /// The stream that the caller means, in a form that every entry understands alike.

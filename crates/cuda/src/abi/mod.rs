@@ -11,6 +11,7 @@ mod pointer;
 mod route;
 mod signatures;
 mod table;
+mod texture;
 mod transfer;
 
 pub(crate) use entry::entries;
@@ -22,5 +23,6 @@ pub use launch::{Dim3, LaunchAttribute, LaunchConfig, LaunchRequest};
 pub use pointer::{In, Out, Text, fetch, is_readable, peek};
 pub use route::{Address, Layer, backend_by_name, export_address};
 pub use table::{Id, Variant, id};
+pub use texture::{ArrayDescriptor, Format, Resource, TextureDescriptor, resource};
 pub(crate) use transfer::transfer_entries;
 pub use transfer::{Copy3d, CopyEnd, CopyRequest, FillRequest, MemoryType, Side};

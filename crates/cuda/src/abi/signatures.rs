@@ -2,7 +2,7 @@
 
 use host::Handle;
 
-use super::{Copy3d, In, LaunchConfig, Layer, Out, Text, fetch, id};
+use super::{ArrayDescriptor, Copy3d, In, LaunchConfig, Layer, Out, Text, fetch, id};
 use crate::error::{self, NOT_SUPPORTED, Result};
 
 macro_rules! signatures {
@@ -52,6 +52,9 @@ signatures! {
     cuMemAlloc_v2(address: Out<u64>, size: u64);
     cuMemAllocManaged(address: Out<u64>, size: u64, flags: u32);
     cuMemAllocPitch_v2(address: Out<u64>, pitch: Out<u64>, width: u64, height: u64, element: u32);
+    cuMemcpyAsync(to: u64, from: u64, size: u64, stream: Handle);
+    cuArray3DCreate_v2(array: Out<Handle>, descriptor: In<ArrayDescriptor>);
+    cuArray3DGetDescriptor_v2(descriptor: Out<ArrayDescriptor>, array: Handle);
     cuMemFree_v2(address: u64);
     cuMemFreeHost(address: u64);
     cuMemGetAddressRange_v2(start: Out<u64>, size: Out<u64>, address: u64);

@@ -51,6 +51,16 @@ pub struct CopyEnd {
     pub rows: u64,
 }
 
+impl CopyEnd {
+    pub fn linear(memory: MemoryType, pointer: u64) -> Self {
+        Side::linear(memory, pointer).into()
+    }
+
+    pub fn in_array(array: Handle, position: [u64; 3]) -> Self {
+        Self { memory: MemoryType::ARRAY, array, position, ..Self::default() }
+    }
+}
+
 /// `CUDA_MEMCPY3D` and `CUDA_MEMCPY3D_PEER`.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -84,16 +94,17 @@ struct Copy2d {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Side {
     pub memory: MemoryType,
+    /// Or an array's handle.
     pub pointer: u64,
-    /// From the pointer to the first row.
-    pub offset: u64,
+    /// Of the first byte: in bytes, rows and slices from the pointer.
+    pub position: [u64; 3],
     pub pitch: u64,
     pub slice_pitch: u64,
 }
 
 impl Side {
     fn linear(memory: MemoryType, pointer: u64) -> Self {
-        Self { memory, pointer, offset: 0, pitch: 0, slice_pitch: 0 }
+        Self { memory, pointer, position: [0; 3], pitch: 0, slice_pitch: 0 }
     }
 
     /// The distance from the first row's start to a byte, row and slice.
@@ -104,7 +115,8 @@ impl Side {
     /// `None` for an array.
     pub fn rows(&self, extent: [u64; 3]) -> Option<host::Side> {
         let Self { pitch, slice_pitch, memory, .. } = *self;
-        let rows = Rows { start: self.pointer.saturating_add(self.offset), extent, pitch, slice_pitch };
+        let rows =
+            Rows { start: self.pointer.saturating_add(self.distance(self.position)), extent, pitch, slice_pitch };
         (memory != MemoryType::ARRAY).then_some(host::Side { rows, on_device: memory == MemoryType::DEVICE })
     }
 
@@ -113,26 +125,32 @@ impl Side {
         let [width, height, depth] = extent;
         let is_empty = extent.contains(&0) || self.memory == MemoryType::ARRAY;
         let size = if is_empty { 0 } else { self.distance([width, height - 1, depth - 1]) };
-        Span { kind, pointer: self.pointer, offset: self.offset, size, on_device: self.memory == MemoryType::DEVICE }
+        Span {
+            kind,
+            pointer: self.pointer,
+            offset: self.distance(self.position),
+            size,
+            on_device: self.memory == MemoryType::DEVICE,
+        }
     }
 }
 
 impl From<CopyEnd> for Side {
     fn from(end: CopyEnd) -> Self {
-        let pointer = if end.memory == MemoryType::HOST { end.host } else { end.device };
-        let side = Self {
-            pitch: end.pitch,
-            slice_pitch: end.pitch.saturating_mul(end.rows),
-            ..Self::linear(end.memory, pointer)
+        let CopyEnd { memory, position, pitch, rows, .. } = end;
+        let pointer = match memory {
+            MemoryType::HOST => end.host,
+            MemoryType::ARRAY => end.array.0 as u64,
+            _ => end.device,
         };
-        Self { offset: side.distance(end.position), ..side }
+        Self { memory, pointer, position, pitch, slice_pitch: pitch.saturating_mul(rows) }
     }
 }
 
 impl From<Side> for CopyEnd {
-    fn from(Side { memory, pointer, offset, pitch, slice_pitch }: Side) -> Self {
+    fn from(Side { memory, pointer, position, pitch, slice_pitch }: Side) -> Self {
         let rows = slice_pitch.checked_div(pitch).unwrap_or_default();
-        Self { position: [offset, 0, 0], memory, host: pointer, device: pointer, pitch, rows, ..Self::default() }
+        Self { position, memory, host: pointer, device: pointer, pitch, rows, ..Self::default() }
     }
 }
 
@@ -143,7 +161,7 @@ impl From<CopyEnd2d> for Side {
 }
 
 /// All the parameters of any `cuMemcpy` call that can name linear memory on both sides.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct CopyRequest {
     pub from: Side,
     pub to: Side,

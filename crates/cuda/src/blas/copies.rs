@@ -23,7 +23,7 @@ fn copy(arguments: &mut Arguments, is_matrix: bool, is_async: bool) -> Result {
     let mut end = || match (arguments.word(), arguments.integer()) {
         (device, step @ 1..) if element > 0 => {
             let pitch = element.saturating_mul(step as u64);
-            Ok(CopyEnd { memory: MemoryType::UNIFIED, device, pitch, ..CopyEnd::default() })
+            Ok(CopyEnd { pitch, ..CopyEnd::linear(MemoryType::UNIFIED, device) })
         }
         _ => Err(Refusal::InvalidValue("the element's size and both strides must be positive".into())),
     };

@@ -116,6 +116,7 @@ impl State {
     fn close(&mut self, context: Handle) {
         self.free_all(context);
         self.unload_modules(|module| module.context == context);
+        self.arrays.retain(|_, array| array.context != context);
         self.streams.retain(|_, stream| stream.context != context);
         self.events.retain(|_, event| event.context != context);
         if self.contexts.remove(&context).is_some() && self.contexts.is_empty() {

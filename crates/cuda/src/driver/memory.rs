@@ -28,10 +28,18 @@ const H100_MEMORY: u64 = 85_017_493_504;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    Device { pool: Option<Handle> },
+    Device {
+        pool: Option<Handle>,
+    },
     Managed,
-    Pinned { flags: u32 },
-    Registered { flags: u32 },
+    /// Through the virtual memory calls.
+    Mapped,
+    Pinned {
+        flags: u32,
+    },
+    Registered {
+        flags: u32,
+    },
 }
 
 impl Kind {
@@ -74,7 +82,7 @@ impl State {
         owned.into_iter().for_each(|block| self.remove(block));
     }
 
-    fn add(&mut self, start: u64, size: u64, kind: Kind, context: Handle) {
+    pub(super) fn add(&mut self, start: u64, size: u64, kind: Kind, context: Handle) {
         if let Kind::Device { pool } = kind {
             self.used += size;
             if let Some(pool) = pool.and_then(|pool| self.pools.get_mut(&pool)) {
@@ -84,7 +92,7 @@ impl State {
         self.blocks.insert(start, Block { start, size, kind, context, id: self.new_handle() });
     }
 
-    fn remove(&mut self, block: Block) {
+    pub(super) fn remove(&mut self, block: Block) {
         if let Kind::Device { pool } = block.kind {
             self.used -= block.size;
             if let Some(pool) = pool.and_then(|pool| self.pools.get_mut(&pool)) {

@@ -3,7 +3,9 @@
 //! Work is done within the call that asks for it, so streams and events have nothing to order. Handles are numbers
 //! that are never reused, so a stale one is always caught.
 
+mod array;
 mod attributes;
+mod batch;
 mod context;
 mod device;
 mod engine;
@@ -11,11 +13,13 @@ mod function;
 mod graph;
 mod launch;
 mod link;
+mod mapping;
 mod memory;
 mod module;
 mod pointer;
 mod pool;
 mod stream;
+mod texture;
 mod transfer;
 
 use std::cell::Cell;
@@ -27,6 +31,7 @@ use parking_lot::{Mutex, MutexGuard};
 use report::wire;
 use rustc_hash::FxHashMap;
 
+pub use array::without_arrays;
 pub use attributes::{ARCH_MAJOR, ARCH_MINOR};
 pub use engine::CpuEngine;
 pub use graph::{Operation, defer};
@@ -38,6 +43,8 @@ use crate::process;
 use crate::source::Source;
 
 pub const ENTRIES: &[&[Entry]] = &[
+    array::ENTRIES,
+    batch::ENTRIES,
     context::ENTRIES,
     device::ENTRIES,
     function::ENTRIES,
@@ -48,11 +55,13 @@ pub const ENTRIES: &[&[Entry]] = &[
     graph::RESOURCES,
     launch::ENTRIES,
     link::ENTRIES,
+    mapping::ENTRIES,
     memory::ENTRIES,
     module::ENTRIES,
     pointer::ENTRIES,
     pool::ENTRIES,
     stream::ENTRIES,
+    texture::ENTRIES,
     transfer::ENTRIES,
 ];
 
@@ -81,9 +90,13 @@ struct State {
     blocks: BTreeMap<u64, memory::Block>,
     /// The bytes of device memory among them.
     used: u64,
+    arrays: FxHashMap<Handle, array::Array>,
+    mappings: mapping::Mappings,
     pools: FxHashMap<Handle, pool::Pool>,
     current_pool: Option<Handle>,
     streams: FxHashMap<Handle, stream::Stream>,
+    /// By stream and attribute. They are only remembered.
+    stream_attributes: FxHashMap<(Handle, u32), [u32; 16]>,
     events: FxHashMap<Handle, stream::Event>,
     links: FxHashMap<Handle, link::Link>,
     libraries: FxHashMap<Handle, Arc<Source>>,

@@ -62,7 +62,7 @@ fn address_range(start: Out<u64>, size: Out<u64>, address: u64) -> Result {
 
 fn device_pointer(device: Out<u64>, host: u64) -> Result {
     match find(host).map(|block| block.kind) {
-        Ok(Kind::Device { .. }) | Err(_) => {
+        Ok(Kind::Device { .. } | Kind::Mapped) | Err(_) => {
             Err(caller::because(INVALID_VALUE, "this is not pinned or registered memory"))
         }
         Ok(_) => device.set(host),
@@ -100,7 +100,7 @@ fn value(block: Block, attribute: u32, address: u64) -> Option<u64> {
     Some(match (attribute, block.kind) {
         (which::CONTEXT, _) => block.context.0 as u64,
         (which::MEMORY_TYPE, _) => if on_host { MemoryType::HOST } else { MemoryType::DEVICE }.0.into(),
-        (which::HOST_POINTER, Kind::Device { .. }) => return None,
+        (which::HOST_POINTER, Kind::Device { .. } | Kind::Mapped) => return None,
         (which::DEVICE_POINTER | which::HOST_POINTER, _) => address,
         (which::BUFFER_ID, _) => block.id.0 as u64,
         (which::IS_MANAGED, kind) => (kind == Kind::Managed).into(),

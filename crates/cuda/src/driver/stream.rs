@@ -6,7 +6,8 @@ use host::Handle;
 
 use super::context::{Entered, enter};
 use super::graph::{self, Operation};
-use crate::abi::{self, Call, Entry, Out, entries};
+use super::state;
+use crate::abi::{self, Call, Entry, In, Out, entries};
 use crate::caller;
 use crate::error::{INVALID_HANDLE, INVALID_VALUE, Result};
 
@@ -16,7 +17,9 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamDestroy | cuStreamDestroy_v2 => |stream| enter()?.state.streams.remove(&stream).map(drop).ok_or_else(stale),
     cuStreamSynchronize | cuStreamQuery =>
         |abi::Stream(stream)| check(stream).and_then(|()| graph::forbid_waiting(Some(stream))),
-    cuStreamSetAttribute | cuStreamCopyAttributes => check,
+    cuStreamSetAttribute => set_attribute,
+    cuStreamGetAttribute => attribute,
+    cuStreamCopyAttributes => copy_attributes,
     cuStreamWaitEvent => wait_for_event,
     cuStreamGetFlags => |stream, flags: Out<u32>| flags.set(enter()?.stream(stream)?.flags),
     cuStreamGetPriority => |stream, priority: Out<i32>| priority.set(enter()?.stream(stream)?.priority),
@@ -39,6 +42,10 @@ const LAST_DEFAULT_STREAM: usize = 2;
 const NON_BLOCKING: u32 = 1;
 const HIGHEST_PRIORITY: i32 = -5;
 const DISABLE_TIMING: u32 = 2;
+/// `CUstreamAttrID`, and `CU_SYNC_POLICY_AUTO`.
+const SYNCHRONIZATION_POLICY: u32 = 3;
+const PRIORITY: u32 = 8;
+const AUTOMATIC: u32 = 1;
 
 #[derive(Clone, Copy)]
 pub(super) struct Stream {
@@ -91,6 +98,32 @@ fn create(out: Out<Handle>, flags: u32, priority: i32) -> Result {
     let stream = state.new_handle();
     state.streams.insert(stream, Stream { context, flags, priority: priority.clamp(HIGHEST_PRIORITY, 0) });
     out.set(stream)
+}
+
+fn set_attribute(stream: Handle, id: u32, value: In<[u32; 16]>) -> Result {
+    check(stream)?;
+    state().stream_attributes.insert((stream, id), value.get()?);
+    Ok(())
+}
+
+fn attribute(stream: Handle, id: u32, out: Out<[u32; 16]>) -> Result {
+    let mut value = [0; 16];
+    value[0] = match (id, enter()?.stream(stream)?) {
+        (PRIORITY, own) => own.priority as u32,
+        (SYNCHRONIZATION_POLICY, _) => AUTOMATIC,
+        _ => 0,
+    };
+    out.set(state().stream_attributes.get(&(stream, id)).copied().unwrap_or(value))
+}
+
+fn copy_attributes(to: Handle, from: Handle) -> Result {
+    check(to).and(check(from))?;
+    let all = &mut state().stream_attributes;
+    let copies: Vec<_> =
+        all.iter().filter(|(key, _)| key.0 == from).map(|(key, &value)| ((to, key.1), value)).collect();
+    all.retain(|key, _| key.0 != to);
+    all.extend(copies);
+    Ok(())
 }
 
 fn priority_range(lowest: Out<i32>, highest: Out<i32>) -> Result {

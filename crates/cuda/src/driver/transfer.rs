@@ -2,24 +2,16 @@
 
 use host::Span;
 
-use super::DEVICE;
 use super::graph::{self, Operation};
-use crate::abi::{
-    Call, Copy3d, CopyRequest, Entry, FillNode, FillRequest, MemoryType, Side, is_readable, transfer_entries,
-};
+use super::{DEVICE, without_arrays};
+use crate::abi::{Call, Copy3d, CopyRequest, Entry, FillNode, FillRequest, Side, is_readable, transfer_entries};
+use crate::caller;
 use crate::error::{INVALID_VALUE, Result};
-use crate::{caller, process};
 
 pub const ENTRIES: &[Entry] = transfer_entries!(copy, fill);
 
 fn copy(call: Call, request: CopyRequest) -> Result {
-    let CopyRequest { from, to, extent, .. } = request;
-    if [from.memory, to.memory].contains(&MemoryType::ARRAY) {
-        return Err(process::gap(
-            "the program copies to or from a CUDA array, which is not implemented",
-            process::USE_A_GPU,
-        ));
-    }
+    let request @ CopyRequest { from, to, extent, .. } = without_arrays(request)?;
     let node = || Ok(Operation::Copy(Box::new(Copy3d { from: from.into(), to: to.into(), extent })));
     if graph::defer(call.stream(request.stream.unwrap_or_default()), node)? || extent.contains(&0) {
         return Ok(());

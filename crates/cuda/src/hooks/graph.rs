@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use host::{Handle, Progress};
 
 use super::stream::{is_captured, queue};
-use super::{mapping, module, sees_replays};
+use super::{mapping, module, sees_inner_calls};
 use crate::abi::{AllocationNode, Call, Entry, In, KernelNode, NodeHeader, NodeTarget, NodeType, entries};
 use crate::caller::Program;
 use crate::error::Result;
@@ -48,7 +48,7 @@ fn end_capture(call: Call, stream: Handle) -> Result {
 }
 
 fn launch(call: Call, _graph: Handle, stream: Handle) -> Result {
-    if !sees_replays() {
+    if !sees_inner_calls() {
         let queue = queue(call, stream);
         session().replaying(queue, HAS_HAND_BUILT_NODES.load(Relaxed));
     }
@@ -62,7 +62,7 @@ fn by_hand(call: Call) -> Result {
 
 fn kernel_node(call: Call, node: In<KernelNode>) -> Result {
     by_hand(call)?;
-    if sees_replays() {
+    if sees_inner_calls() {
         return Ok(());
     }
     if process::is_checking() {

@@ -3,7 +3,7 @@
 use host::{Allocation, AllocationKind, Deallocator, FreeVerdict, Handle, Progress, Rows};
 
 use super::stream::{is_captured, queue};
-use super::{BACKEND, drain, pool, sees_replays, synchronize};
+use super::{BACKEND, drain, pool, sees_inner_calls, synchronize};
 use crate::abi::{Call, Entry, In, Out, entries};
 use crate::caller::{self, Program};
 use crate::error::{CONTEXT_IS_DESTROYED, DEINITIALIZED, INVALID_VALUE, OUT_OF_MEMORY, Result};
@@ -139,7 +139,7 @@ fn check_free(call: Call, address: u64, deallocator: Deallocator) -> Result<Opti
 pub(super) fn evict(all: bool) {
     // Waiting for the device would break a capture. The CPU engine has nothing to wait for.
     let may_wait = !session().is_capturing();
-    let is_due = (may_wait || sees_replays()) && (all || session().quarantine_is_full());
+    let is_due = (may_wait || sees_inner_calls()) && (all || session().quarantine_is_full());
     if !is_due {
         return;
     }

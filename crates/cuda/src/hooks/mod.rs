@@ -64,14 +64,20 @@ fn lacks_context(stream: Handle) -> bool {
     stream.0 <= LAST_DEFAULT_STREAM && BACKEND.context() == Handle::default()
 }
 
-/// Whether the driver sends each node of a graph through these hooks when it runs.
-pub fn sees_replays() -> bool {
+/// Whether the driver sends the calls that it makes for the program through these hooks: those of a graph's nodes, of a
+/// batch's copies, and for the memory of an array.
+pub fn sees_inner_calls() -> bool {
     process::real_driver().is_none() && process::settings().engine == report::wire::Engine::Cpu
+}
+
+/// Where the driver sends those calls.
+pub fn inner_layer() -> Layer {
+    if sees_inner_calls() { Layer::Checked } else { BACKEND }
 }
 
 /// Whether work that is put into this stream now is only checked when its graph runs.
 fn is_checked_later(stream: Handle) -> bool {
-    sees_replays() && session().is_capturing() && stream::is_captured(stream) == Ok(true)
+    sees_inner_calls() && session().is_capturing() && stream::is_captured(stream) == Ok(true)
 }
 
 /// For a call that the driver would not begin before the current context's work is done. Programs rely on that.

@@ -3,7 +3,7 @@
 use host::{Handle, Progress, Request, Span, Wait};
 
 use super::stream::queue;
-use super::{is_checked_later, lacks_context};
+use super::{is_checked_later, lacks_context, sees_inner_calls};
 use crate::abi::{Call, CopyRequest, Entry, FillRequest, Side, id, is_readable, transfer_entries};
 use crate::caller::{self, Program};
 use crate::error::{INVALID_VALUE, Result};
@@ -15,6 +15,7 @@ fn copy(call: Call, copy: CopyRequest) -> Result {
     if is_left_to_driver(call, copy.stream) {
         return call.forward();
     }
+    let copy = if sees_inner_calls() { crate::driver::without_arrays(copy)? } else { copy };
     session().count_copy();
     // The manual has these serialized with all other work, before and after.
     let serialize = || {

@@ -13,9 +13,9 @@ use crate::process::session;
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemcpyAtoD_v2 => |call, to, _array: Handle, _offset: u64, size| writes(call, Handle(0), to, size),
     cuMemcpyAtoH_v2 | cuMemcpyHtoA_v2 => |call| wait_for_stream(call, Handle(0)),
-    cuMemcpyAtoHAsync_v2 => |call, _: u64, _: Handle, _: u64, _: u64, stream| does_anything(call, stream),
-    cuMemcpyBatchAsync => |call| does_anything(call, stream_at(call, 8)),
-    cuMemcpyBatchAsync_v2 => |call| does_anything(call, stream_at(call, 7)),
+    cuMemcpyAtoHAsync_v2 => |call, _: u64, _: Handle, _: u64, _: u64, stream| copies(call, stream),
+    cuMemcpyBatchAsync => |call| copies(call, stream_at(call, 8)),
+    cuMemcpyBatchAsync_v2 => |call| copies(call, stream_at(call, 7)),
     cuMemcpy3DBatchAsync | cuMemBatchDecompressAsync => |call| does_anything(call, stream_at(call, 4)),
     cuMemcpy3DBatchAsync_v2 | cuLaunchGridAsync => |call| does_anything(call, stream_at(call, 3)),
     cuLaunch | cuLaunchGrid | cuLaunchCooperativeKernelMultiDevice => |call| does_anything(call, Handle(0)),
@@ -44,6 +44,10 @@ fn orders(call: Call, stream: Handle) -> Result {
 fn signal(call: Call, stream: Handle, address: u64, size: u64) -> Result {
     make_opaque(call, stream);
     writes(call, stream, address, size)
+}
+
+fn copies(call: Call, stream: Handle) -> Result {
+    if super::sees_inner_calls() { call.forward() } else { does_anything(call, stream) }
 }
 
 fn does_anything(call: Call, stream: Handle) -> Result {

@@ -3,10 +3,9 @@
 use host::{AccessKind, Handle};
 
 use super::transfer::{Direction, Parameters3d, within_symbol};
-use super::{caller_has_cuda_12, registry, renamed};
-use crate::abi::{
-    Call, Copy3d, CopyNode, Entry, Id, In, KernelNode, NodeHeader, NodeTarget, NodeType, Out, entries, id,
-};
+use super::version::by_version;
+use super::{registry, renamed};
+use crate::abi::{Call, Copy3d, CopyNode, Entry, In, KernelNode, NodeHeader, NodeTarget, NodeType, Out, entries, id};
 use crate::error::Result;
 
 pub const RENAMED: &[Entry] = renamed![
@@ -106,11 +105,6 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
     cudaGraphMemcpyNodeGetParams => describe_copy,
     cudaGraphAddNode | cudaGraphAddNode_v2 | cudaGraphNodeSetParams | cudaGraphExecNodeSetParams => any,
 ];
-
-/// CUDA 13 has given these names to the forms with edge data.
-fn by_version(call: Call, without_edge_data: Id, with_edge_data: Id) -> Result {
-    call.delegate(if caller_has_cuda_12() { without_edge_data } else { with_edge_data })
-}
 
 fn kernel(target: NodeTarget, node: In<KernelNode>) -> Result {
     let node = node.get()?;

@@ -9,6 +9,7 @@ mod launch;
 mod memory;
 mod properties;
 mod registry;
+mod texture;
 mod transfer;
 mod version;
 
@@ -31,6 +32,9 @@ pub const ENTRIES: &[&[Entry]] = &[
     memory::ENTRIES,
     memory::BY_VALUE,
     registry::ENTRIES,
+    texture::ENTRIES,
+    texture::BY_VALUE,
+    texture::RENAMED,
     transfer::ENTRIES,
     transfer::BY_VALUE,
     ERRORS,
@@ -95,6 +99,7 @@ const RENAMED: &[Entry] = renamed![
     cudaStreamGetPriority => cuStreamGetPriority,
     cudaStreamGetDevice => cuStreamGetDevice,
     cudaStreamGetId => cuStreamGetId,
+    cudaStreamGetAttribute => cuStreamGetAttribute,
     cudaStreamSetAttribute => cuStreamSetAttribute,
     cudaStreamCopyAttributes => cuStreamCopyAttributes,
     cudaStreamAddCallback => cuStreamAddCallback,

@@ -3,7 +3,8 @@
 use host::{AccessKind, Handle, Span};
 
 use super::memory::{Extent, Pitched};
-use super::{DRIVER, device, registry};
+use super::version::by_version;
+use super::{DRIVER, device, registry, texture};
 use crate::abi::{
     self, Argument, Call, Copy3d, CopyEnd, Entry, Id, In, MemoryType, Role, Side, Variant, Words, entries, id,
 };
@@ -18,6 +19,7 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
     cudaMemcpy2D | cudaMemcpy2DAsync => copy_2d,
     cudaMemcpy3D | cudaMemcpy3DAsync => copy_3d,
     cudaMemcpy3DPeer | cudaMemcpy3DPeerAsync => copy_3d_between_devices,
+    cudaMemcpyBatchAsync => |call| by_version(call, id::cuMemcpyBatchAsync, id::cuMemcpyBatchAsync_v2),
     cudaMemset | cudaMemsetAsync => fill,
     cudaMemset2D | cudaMemset2DAsync => fill_2d,
 ];
@@ -33,7 +35,7 @@ pub const BY_VALUE: &[Entry] = &[
 
 /// The last parameter of an asynchronous call, or else the default stream.
 #[derive(Clone, Copy)]
-struct Stream {
+pub(super) struct Stream {
     per_thread: bool,
     /// `None` for a synchronous call.
     handle: Option<Handle>,
@@ -48,6 +50,10 @@ impl Argument for Stream {
 }
 
 impl Stream {
+    pub fn copy(self, copy: &Copy3d) -> Result {
+        self.send([id::cuMemcpy3D_v2, id::cuMemcpy3DAsync_v2], &[In::to(copy).address() as u64])
+    }
+
     /// Calls the driver's synchronous or asynchronous entry. The two differ in the order that they give to streams.
     fn send(self, [synchronous, asynchronous]: [Id; 2], parameters: &[u64]) -> Result {
         let id = if self.handle.is_some() { asynchronous } else { synchronous };
@@ -78,8 +84,7 @@ impl Direction {
     }
 
     pub fn linear(self, to: u64, from: u64, size: u64) -> Copy3d {
-        let end = |memory, pointer| CopyEnd { memory, host: pointer, device: pointer, ..CopyEnd::default() };
-        Copy3d { from: end(self.from, from), to: end(self.to, to), extent: [size, 1, 1] }
+        Copy3d { from: CopyEnd::linear(self.from, from), to: CopyEnd::linear(self.to, to), extent: [size, 1, 1] }
     }
 }
 
@@ -90,7 +95,13 @@ impl Argument for Direction {
 }
 
 /// A pointer and a pitch.
-struct Rows(u64, u64);
+pub(super) struct Rows(pub u64, pub u64);
+
+impl Rows {
+    pub fn end(self, memory: MemoryType) -> CopyEnd {
+        CopyEnd { pitch: self.1, ..CopyEnd::linear(memory, self.0) }
+    }
+}
 
 impl Argument for Rows {
     fn decode(words: &mut Words) -> Result<Self> {
@@ -124,11 +135,12 @@ impl Parameters3d {
 }
 
 impl From<Copy3d> for Parameters3d {
-    fn from(Copy3d { from, to, extent }: Copy3d) -> Self {
-        let end = |end: CopyEnd| {
-            let pitched =
-                Pitched { pointer: Side::from(end).pointer, pitch: end.pitch, width: extent[0], rows: end.rows };
-            End { array: end.array, position: Extent(end.position), pitched }
+    fn from(Copy3d { from, to, mut extent }: Copy3d) -> Self {
+        let unit = unit([from.array, to.array]).unwrap_or(1);
+        extent[0] /= unit;
+        let end = |end @ CopyEnd { array, position: [x, y, z], pitch, rows, .. }| {
+            let (pointer, x) = if array == Handle(0) { (Side::from(end).pointer, x) } else { (0, x / unit) };
+            End { array, position: Extent([x, y, z]), pitched: Pitched { pointer, pitch, width: extent[0], rows } }
         };
         let kind = Direction::ALL.iter().position(|&known| known == (from.memory, to.memory));
         Self {
@@ -213,29 +225,26 @@ fn copy_3d_between_devices(parameters: In<PeerParameters3d>, stream: Stream) -> 
 }
 
 fn copy_rows(to: End, from: End, extent: [u64; 3], direction: Direction, stream: Stream) -> Result {
-    let copy = describe(to, from, extent, direction)?;
-    stream.send([id::cuMemcpy3D_v2, id::cuMemcpy3DAsync_v2], &[In::to(&copy).address() as u64])
+    stream.copy(&describe(to, from, extent, direction)?)
 }
 
-fn describe(to: End, from: End, extent: [u64; 3], direction: Direction) -> Result<Copy3d> {
-    let end = |End { array, position, pitched: Pitched { pointer, pitch, rows, .. } }, memory| {
-        if pitch < extent[0] && extent[1] > 1 {
-            return Err(caller::because(
-                INVALID_PITCH,
-                format!("rows of {} bytes do not fit a pitch of {pitch}", extent[0]),
-            ));
+/// The bytes of what a copy's width counts: the texels of its array, if it has one.
+fn unit(arrays: [Handle; 2]) -> Result<u64> {
+    let array = arrays.into_iter().find(|&array| array != Handle(0));
+    array.map_or(Ok(1), |array| Ok(texture::describe(array)?.1.size()))
+}
+
+fn describe(to: End, from: End, mut extent: [u64; 3], direction: Direction) -> Result<Copy3d> {
+    let unit = unit([from.array, to.array])?;
+    extent[0] = extent[0].saturating_mul(unit);
+    let end = |End { array, position: Extent([x, y, z]), pitched: Pitched { pointer, pitch, rows, .. } }, memory| {
+        if array != Handle(0) {
+            Ok(CopyEnd::in_array(array, [x.saturating_mul(unit), y, z]))
+        } else if pitch < extent[0] && extent[1] > 1 {
+            Err(caller::because(INVALID_PITCH, format!("rows of {} bytes do not fit a pitch of {pitch}", extent[0])))
+        } else {
+            Ok(CopyEnd { position: [x, y, z], rows, ..Rows(pointer, pitch).end(memory) })
         }
-        let memory = if array == Handle(0) { memory } else { MemoryType::ARRAY };
-        Ok(CopyEnd {
-            position: position.0,
-            memory,
-            host: pointer,
-            device: pointer,
-            array,
-            pitch,
-            rows,
-            ..CopyEnd::default()
-        })
     };
     Ok(Copy3d { from: end(from, direction.from)?, to: end(to, direction.to)?, extent })
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use redirect::Loaded;
 
+use crate::abi::{Call, Id};
+use crate::error::Result;
 use crate::stack;
 
 /// The version of the shared runtime's symbols, and an entry that only the static runtime of CUDA 12 has.
@@ -12,6 +14,11 @@ const MARKS_OF_CUDA_12: [&[u8]; 2] = [b"libcudart.so.12\0", b"cudaGetDevicePrope
 
 /// By the path of each binary that has asked.
 static KNOWN: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
+
+/// Passes the call on to the driver's entry that has its parameters in the caller's runtime.
+pub fn by_version(call: Call, in_cuda_12: Id, in_cuda_13: Id) -> Result {
+    call.delegate(if caller_has_cuda_12() { in_cuda_12 } else { in_cuda_13 })
+}
 
 pub fn caller_has_cuda_12() -> bool {
     let stack = stack::capture_native();

@@ -13,11 +13,12 @@ mod warpgroup;
 use host::{Cause, MaskMistake};
 use ptx::{InstId, Instruction, Opcode};
 
+use super::runs::{addresses, with_lanes};
 use crate::check::{self, Charge, Sort};
-use crate::code::{Class, Handler, Op, Value};
+use crate::code::{Handler, Op, Value};
 use crate::lower::{Lowering, Result};
 use crate::race::waits;
-use crate::run::{Cx, LANES, Mask, Registers, WARPS, warp_mask, warps};
+use crate::run::{Cx, Mask, WARPS, warp_mask, warps};
 use crate::undefined::Flow;
 
 /// How often lanes step aside for the rest of their warp or warpgroup before they stop expecting them.
@@ -88,21 +89,4 @@ fn order_lanes(cx: &mut Cx) {
     if cx.launch.races.is_some() {
         warps(cx.mask).for_each(|(warp, own)| waits::warp_barrier(cx, cx.gang.index * WARPS + warp, u32::MAX, own));
     }
-}
-
-/// A register with an address for each active lane. It holds until the next call.
-fn addresses(cx: &mut Cx, class: Class, of_lane: &[u64; LANES]) -> Value {
-    let register = Value::whole(class, Registers::spare_slot(0));
-    cx.write_lanes(register, of_lane);
-    register
-}
-
-/// Runs `act` with only some of the active lanes, if any is among them.
-fn with_lanes(cx: &mut Cx, mask: Mask, act: impl FnOnce(&mut Cx)) {
-    let active = cx.mask;
-    cx.mask &= mask;
-    if cx.mask != 0 {
-        act(cx);
-    }
-    cx.mask = active;
 }

@@ -52,11 +52,10 @@ fn run(plan: &Plan, stream: Handle) -> Result {
 }
 
 fn perform(step: &Step, stream: Handle) -> Result {
-    let layer = if hooks::sees_replays() { Layer::Checked } else { Layer::Backend };
     match &step.child {
         _ if !step.is_enabled => Ok(()),
         Some(child) => run(child, stream),
-        None => step.site.answer_for(|| step.operation.perform(layer, stream)),
+        None => step.site.answer_for(|| step.operation.perform(hooks::inner_layer(), stream)),
     }
 }
 

@@ -1,0 +1,230 @@
+//! Virtual memory management, on the host's own: a reservation is a range of its addresses, and physical memory is an
+//! anonymous file. Accessible mappings that touch are one object to the device, whose bytes always count as defined.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::Arc;
+
+use host::{DriverError, Handle};
+use rustc_hash::FxHashMap;
+
+use super::context::{Entered, enter};
+use super::memory::{self, Kind};
+use super::{DEVICE, device, state};
+use crate::abi::{Entry, In, Out, entries};
+use crate::caller;
+use crate::error::{INVALID_VALUE, OUT_OF_MEMORY, Result};
+
+pub const ENTRIES: &[Entry] = entries![Driver:
+    cuMemGetAllocationGranularity => |bytes: Out<u64>| device::check(0).and_then(|()| bytes.set(GRANULE)),
+    cuMemAddressReserve => reserve,
+    cuMemAddressFree => unreserve,
+    cuMemCreate => create,
+    cuMemRelease => release,
+    cuMemRetainAllocationHandle => retain,
+    cuMemGetAllocationPropertiesFromHandle =>
+        |out: Out<Properties>, handle| out.set(state().mappings.physical(handle)?.properties),
+    cuMemMap => map,
+    cuMemUnmap => unmap,
+    cuMemSetAccess => set_access,
+    cuMemGetAccess =>
+        |flags: Out<u64>, _location: usize, address| flags.set(state().mappings.at(address)?.access.into()),
+];
+
+const GRANULE: u64 = 2 << 20;
+/// `CU_MEM_LOCATION_TYPE_DEVICE`.
+const ON_DEVICE: u32 = 1;
+
+/// `CUmemAllocationProp`.
+type Properties = [u64; 4];
+
+#[derive(Default)]
+pub(super) struct Mappings {
+    /// The end of each, by its start.
+    reserved: BTreeMap<u64, u64>,
+    /// With the number of references that the program holds.
+    physical: FxHashMap<Handle, (Arc<Physical>, u64)>,
+    mapped: BTreeMap<u64, Mapping>,
+}
+
+struct Physical {
+    handle: Handle,
+    file: File,
+    size: u64,
+    properties: Properties,
+}
+
+struct Mapping {
+    end: u64,
+    memory: Arc<Physical>,
+    /// The device's `CUmemAccess_flags`.
+    access: u32,
+}
+
+fn invalid(reason: &str) -> DriverError {
+    caller::because(INVALID_VALUE, reason)
+}
+
+fn granules(start: u64, size: u64) -> Result<Range<u64>> {
+    let end = start.checked_add(size).filter(|_| size != 0 && (start | size).is_multiple_of(GRANULE));
+    end.map(|end| start..end).ok_or_else(|| invalid("addresses and sizes must be multiples of the granularity, 2 MiB"))
+}
+
+impl Mappings {
+    fn physical(&self, handle: Handle) -> Result<Arc<Physical>> {
+        let found = self.physical.get(&handle).map(|(memory, _)| memory.clone());
+        found.ok_or_else(|| invalid("the handle was never created, or has been released"))
+    }
+
+    fn at(&self, address: u64) -> Result<&Mapping> {
+        let below = self.mapped.range(..=address).next_back().map(|(_, mapping)| mapping);
+        below.filter(|mapping| address < mapping.end).ok_or_else(|| invalid("nothing is mapped at this address"))
+    }
+
+    fn overlaps(&self, range: &Range<u64>) -> bool {
+        self.mapped.range(..range.end).next_back().is_some_and(|(_, mapping)| mapping.end > range.start)
+    }
+
+    /// The starts of the mappings that make up exactly this range.
+    fn covering(&self, range: &Range<u64>) -> Result<Vec<u64>> {
+        let inside = self.mapped.range(range.clone());
+        let end = inside.clone().try_fold(range.start, |next, (&start, own)| (start == next).then_some(own.end));
+        if end == Some(range.end) {
+            Ok(inside.map(|(&start, _)| start).collect())
+        } else {
+            Err(invalid("the range is not made of whole mappings"))
+        }
+    }
+
+    fn accessible(&self) -> Vec<Range<u64>> {
+        let mut runs: Vec<Range<u64>> = Vec::new();
+        for (&start, mapping) in self.mapped.iter().filter(|(_, mapping)| mapping.access != 0) {
+            match runs.last_mut().filter(|last| last.end == start) {
+                Some(last) => last.end = mapping.end,
+                None => runs.push(start..mapping.end),
+            }
+        }
+        runs
+    }
+}
+
+/// Changes the mappings of a range, and then tells the device which objects there are.
+fn change(range: &Range<u64>, edit: impl Fn(&mut BTreeMap<u64, Mapping>, u64)) -> Result {
+    let Entered { mut state, handle: context } = enter()?;
+    let before = state.mappings.accessible();
+    state.mappings.covering(range)?.into_iter().for_each(|start| edit(&mut state.mappings.mapped, start));
+    let after = state.mappings.accessible();
+    for gone in before.iter().filter(|run| !after.contains(run)) {
+        state.block(gone.start).into_iter().for_each(|block| state.remove(block));
+    }
+    for Range { start, end } in after.into_iter().filter(|run| !before.contains(run)) {
+        // SAFETY: the range stays mapped until this function has taken it from the device again.
+        unsafe { DEVICE.register(start, end - start) };
+        state.add(start, end - start, Kind::Mapped, context);
+    }
+    Ok(())
+}
+
+/// Puts a file, or else nothing accessible, at some addresses that a reservation holds; or at any, for an empty start.
+///
+/// # Safety
+/// The device has no object in the range.
+unsafe fn place(start: u64, size: u64, file: Option<(&File, u64)>) -> Result<u64> {
+    let fixed = if start == 0 { 0 } else { libc::MAP_FIXED };
+    let (rights, flags, descriptor, offset) = match file {
+        Some((file, offset)) => (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd(), offset),
+        None => (libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1, 0),
+    };
+    // SAFETY: the caller's promise, and nothing else uses a reservation's addresses.
+    let placed =
+        unsafe { libc::mmap(start as *mut _, size as usize, rights, flags | fixed, descriptor, offset as i64) };
+    if placed == libc::MAP_FAILED { Err(OUT_OF_MEMORY) } else { Ok(placed as u64) }
+}
+
+/// A reservation has a gap on both sides, so the address that the program would like is never granted.
+fn reserve(out: Out<u64>, size: u64, alignment: u64) -> Result {
+    granules(0, size)?;
+    let alignment = alignment.max(GRANULE);
+    let padded = alignment.checked_mul(3).and_then(|gaps| gaps.checked_add(size)).ok_or(OUT_OF_MEMORY)?;
+    // SAFETY: the host chooses the addresses.
+    let start = (unsafe { place(0, padded, None) }? + alignment).next_multiple_of(alignment);
+    state().mappings.reserved.insert(start, start + size);
+    out.set(start)
+}
+
+/// The host keeps the addresses, so that a stale pointer never hits anything else.
+fn unreserve(start: u64, size: u64) -> Result {
+    let (range, mappings) = (granules(start, size)?, &mut state().mappings);
+    if mappings.reserved.get(&start) != Some(&range.end) || mappings.overlaps(&range) {
+        return Err(invalid("the range must be one whole reservation, with nothing mapped in it"));
+    }
+    mappings.reserved.remove(&start);
+    Ok(())
+}
+
+fn create(out: Out<Handle>, size: u64, properties: In<Properties>) -> Result {
+    let (_, properties) = (granules(0, size)?, properties.get()?);
+    // SAFETY: the name is a C string.
+    let descriptor = unsafe { libc::memfd_create(c"warpgrind".as_ptr(), libc::MFD_CLOEXEC) };
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    let file = (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor) });
+    let file = file.filter(|file| size <= memory::total() && file.set_len(size).is_ok()).ok_or(OUT_OF_MEMORY)?;
+    let mut state = state();
+    let handle = state.new_handle();
+    state.mappings.physical.insert(handle, (Arc::new(Physical { handle, file, size, properties }), 1));
+    out.set(handle)
+}
+
+fn release(handle: Handle) -> Result {
+    let mappings = &mut state().mappings;
+    mappings.physical(handle)?;
+    mappings.physical.entry(handle).and_modify(|(_, references)| *references -= 1);
+    mappings.physical.retain(|_, (_, references)| *references > 0);
+    Ok(())
+}
+
+fn retain(out: Out<Handle>, address: u64) -> Result {
+    let mappings = &mut state().mappings;
+    let memory = mappings.at(address)?.memory.clone();
+    out.set(memory.handle)?;
+    mappings.physical.entry(memory.handle).or_insert((memory, 0)).1 += 1;
+    Ok(())
+}
+
+fn map(start: u64, size: u64, offset: u64, handle: Handle) -> Result {
+    let (range, mappings) = (granules(start, size)?, &mut state().mappings);
+    let memory = mappings.physical(handle)?;
+    if granules(offset, size)?.end > memory.size {
+        return Err(invalid("the mapping is larger than the memory that the handle names"));
+    }
+    if mappings.reserved.range(..=start).next_back().is_none_or(|(_, &end)| end < range.end)
+        || mappings.overlaps(&range)
+    {
+        return Err(invalid("the range must lie in a reservation, and not be mapped yet"));
+    }
+    // SAFETY: nothing is mapped there, so the device has no object there.
+    unsafe { place(start, size, Some((&memory.file, offset))) }?;
+    mappings.mapped.insert(start, Mapping { end: range.end, memory, access: 0 });
+    Ok(())
+}
+
+fn unmap(start: u64, size: u64) -> Result {
+    change(&granules(start, size)?, |mapped, start| drop(mapped.remove(&start)))?;
+    // SAFETY: the device has just lost its objects there.
+    unsafe { place(start, size, None) }.map(drop)
+}
+
+/// Each descriptor is a location's type and number, and its flags.
+fn set_access(start: u64, size: u64, descriptors: In<[u32; 3]>, count: usize) -> Result {
+    (0..count).try_for_each(|index| match descriptors.at(index).get()? {
+        [ON_DEVICE, number, flags] => {
+            device::check(number as i32)?;
+            change(&granules(start, size)?, |mapped, start| {
+                _ = mapped.entry(start).and_modify(|own| own.access = flags)
+            })
+        }
+        _ => Ok(()),
+    })
+}

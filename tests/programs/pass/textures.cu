@@ -1,0 +1,91 @@
+// Arrays, textures and surfaces, against values worked out from the programming guide's formulas.
+// nvcc: -O2 -Wno-deprecated-declarations
+#include <cassert>
+
+#define CHECK(call) assert((call) == cudaSuccess)
+
+__global__ void flat(cudaTextureObject_t filtered, cudaTextureObject_t wrapped, cudaTextureObject_t bordered) {
+    assert(tex2D<float>(filtered, 1.5f, 0.5f) == 1 && tex2D<float>(filtered, 1.75f, 1.0f) == 3.25f);
+    assert(tex2D<float>(filtered, -9, 9) == 4);
+    float4 corners = tex2Dgather<float4>(filtered, 2, 1);
+    assert(corners.x == 5 && corners.y == 6 && corners.z == 2 && corners.w == 1);
+    assert(tex2D<float>(wrapped, 1.3f, -0.1f) == 1);
+    assert(tex2D<float>(bordered, 0, 0.5f) == 50 && tex2D<float>(bordered, 9, 9) == 100);
+    unsigned width;
+    asm("txq.width.b32 %0, [%1];" : "=r"(width) : "l"(filtered));
+    assert(width == 4);
+}
+
+__global__ void linear(cudaTextureObject_t integers, cudaTextureObject_t fractions) {
+    char2 pair = tex1Dfetch<char2>(integers, threadIdx.x);
+    assert(threadIdx.x == 0 ? pair.x == -128 && pair.y == 127 : pair.x == 0 && pair.y == 0);
+    float2 scaled = tex1Dfetch<float2>(fractions, 0);
+    assert(scaled.x == -1 && scaled.y == 1);
+}
+
+__global__ void deep(cudaTextureObject_t volume, cudaTextureObject_t layers, cudaTextureObject_t cube) {
+    assert(tex3D<float>(volume, 1, 1, 1) == 3.5f && tex2DLayered<float>(layers, 1.5f, 0.5f, 2) == 9);
+    assert(texCubemap<float>(cube, 1, 0.5f, 0.5f) == 0 && texCubemap<float>(cube, 0.5f, -1, 0.5f) == 13);
+}
+
+__global__ void paint(cudaSurfaceObject_t surface) {
+    surf2Dwrite(10.0f * threadIdx.x, surface, 4 * threadIdx.x, 1, cudaBoundaryModeZero);
+    __syncthreads();
+    assert(surf2Dread<float>(surface, 400, 7, cudaBoundaryModeClamp) == 30);
+    assert(surf2Dread<float>(surface, -4, 0, cudaBoundaryModeZero) == 0);
+}
+
+cudaTextureObject_t texture(cudaResourceDesc resource, cudaTextureDesc description) {
+    cudaTextureObject_t object;
+    CHECK(cudaCreateTextureObject(&object, &resource, &description, nullptr));
+    return object;
+}
+
+cudaResourceDesc in(cudaArray_t array) { return {cudaResourceTypeArray, {{array}}}; }
+
+int main() {
+    float values[24], out[8];
+    for (int i = 0; i < 24; i++) values[i] = i;
+    cudaChannelFormatDesc single = cudaCreateChannelDesc<float>();
+    cudaArray_t plane, stacks[3];
+    CHECK(cudaMallocArray(&plane, &single, 4, 2, cudaArraySurfaceLoadStore | cudaArrayTextureGather));
+    CHECK(cudaMemcpyToArray(plane, 0, 0, values, 4, cudaMemcpyHostToDevice));
+    CHECK(cudaMemcpyToArray(plane, 4, 0, values + 1, 28, cudaMemcpyHostToDevice));
+
+    cudaTextureDesc filtered = {{cudaAddressModeClamp, cudaAddressModeClamp}, cudaFilterModeLinear};
+    cudaTextureDesc wrapped = {{cudaAddressModeWrap, cudaAddressModeMirror}};
+    wrapped.normalizedCoords = 1;
+    cudaTextureDesc bordered = {{cudaAddressModeBorder, cudaAddressModeBorder}, cudaFilterModeLinear};
+    bordered.borderColor[0] = 100;
+    flat<<<1, 1>>>(texture(in(plane), filtered), texture(in(plane), wrapped), texture(in(plane), bordered));
+
+    char2 *pair, extremes = {-128, 127};
+    CHECK(cudaMalloc(&pair, sizeof extremes));
+    CHECK(cudaMemcpy(pair, &extremes, sizeof extremes, cudaMemcpyHostToDevice));
+    cudaResourceDesc memory = {cudaResourceTypeLinear};
+    memory.res.linear = {pair, cudaCreateChannelDesc<char2>(), sizeof extremes};
+    cudaTextureDesc fractions = {};
+    fractions.readMode = cudaReadModeNormalizedFloat;
+    linear<<<1, 40>>>(texture(memory, {}), texture(memory, fractions));
+
+    const unsigned flags[] = {0, cudaArrayLayered, cudaArrayCubemap};
+    for (int i = 0; i < 3; i++) {
+        cudaMemcpy3DParms copy = {};
+        copy.extent = {2, 2, 6};
+        CHECK(cudaMalloc3DArray(&stacks[i], &single, copy.extent, flags[i]));
+        copy.srcPtr = {values, 8, 2, 2}, copy.dstArray = stacks[i], copy.kind = cudaMemcpyHostToDevice;
+        CHECK(cudaMemcpy3D(&copy));
+    }
+    deep<<<1, 1>>>(texture(in(stacks[0]), filtered), texture(in(stacks[1]), {}), texture(in(stacks[2]), wrapped));
+
+    cudaSurfaceObject_t surface;
+    cudaResourceDesc resource = in(plane);
+    CHECK(cudaCreateSurfaceObject(&surface, &resource));
+    paint<<<1, 8>>>(surface);
+    CHECK(cudaMemcpy2DFromArray(out, 8, plane, 8, 0, 8, 2, cudaMemcpyDeviceToHost));
+    assert(out[0] == 2 && out[1] == 3 && out[2] == 20 && out[3] == 30);
+    CHECK(cudaDestroySurfaceObject(surface));
+    CHECK(cudaFreeArray(plane));
+    for (cudaArray_t array : stacks) CHECK(cudaFreeArray(array));
+    CHECK(cudaFree(pair));
+}
