@@ -1,4 +1,5 @@
-// A buffer that grows by mapping more memory behind it, used by batched copies and stream memory operations.
+// A buffer that grows by mapping more memory behind it, used by batched copies and stream memory operations; and
+// questions about managed memory.
 // nvcc: -O2
 #include <cassert>
 #include <cuda.h>
@@ -14,13 +15,31 @@ template <class Entry> Entry *find(const char *name) {
 __global__ void move(int *data, size_t from, size_t to) { data[to] = data[from] + 1; }
 __global__ void beyond(int *data, size_t index) { data[index] = 0; } //~ out-of-bounds
 
+void advise() {
+    char *managed;
+    cudaMallocManaged(&managed, 8192);
+    auto ask = [&](cudaMemRangeAttribute attribute, size_t size) {
+        int value;
+        assert(!cudaMemRangeGetAttribute(&value, sizeof value, attribute, managed, size));
+        return value;
+    };
+    assert(!cudaMemAdvise(managed, 4096, cudaMemAdviseSetReadMostly, {}));
+    assert(!cudaMemPrefetchAsync(managed, 8192, {cudaMemLocationTypeHost}, 0));
+    assert(ask(cudaMemRangeAttributeReadMostly, 4096) == 1 && ask(cudaMemRangeAttributeReadMostly, 8192) == 0);
+    assert(ask(cudaMemRangeAttributeLastPrefetchLocation, 8192) == cudaCpuDeviceId);
+    cudaFree(managed);
+}
+
 int main() {
+    advise();
     CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, {}, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     size_t granule;
-    CUdeviceptr start;
+    CUdeviceptr start, next;
     DRIVER(cuMemGetAllocationGranularity, &granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    DRIVER(cuMemAddressReserve, &start, 4 * granule, 0, 0, 0);
+    DRIVER(cuMemAddressReserve, &start, granule, 0, 0, 0);
+    DRIVER(cuMemAddressReserve, &next, 3 * granule, 0, start + granule, 0);
+    assert(next == start + granule);
     auto grow = [&](size_t offset) {
         CUmemGenericAllocationHandle memory;
         DRIVER(cuMemCreate, &memory, granule, &properties, 0);
@@ -54,5 +73,6 @@ int main() {
     beyond<<<1, 1>>>(data, 2 * count);
     cudaDeviceSynchronize();
     DRIVER(cuMemUnmap, start, 2 * granule);
-    DRIVER(cuMemAddressFree, start, 4 * granule);
+    DRIVER(cuMemAddressFree, start, granule);
+    DRIVER(cuMemAddressFree, next, 3 * granule);
 }

@@ -84,6 +84,12 @@ int main() {
     paint<<<1, 8>>>(surface);
     CHECK(cudaMemcpy2DFromArray(out, 8, plane, 8, 0, 8, 2, cudaMemcpyDeviceToHost));
     assert(out[0] == 2 && out[1] == 3 && out[2] == 20 && out[3] == 30);
+    cudaMemcpy3DBatchOp column = {{cudaMemcpyOperandTypeArray}, {cudaMemcpyOperandTypePointer}, {1, 2, 1}};
+    column.src.op.array = {plane, {1, 0, 0}}, column.dst.op.ptr.ptr = out;
+    column.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+    CHECK(cudaMemcpy3DBatchAsync(1, &column, 0, cudaStreamPerThread));
+    CHECK(cudaDeviceSynchronize());
+    assert(out[0] == 1 && out[1] == 10);
     CHECK(cudaDestroySurfaceObject(surface));
     CHECK(cudaFreeArray(plane));
     for (cudaArray_t array : stacks) CHECK(cudaFreeArray(array));

@@ -34,6 +34,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
 ];
 
 const GRANULE: u64 = 2 << 20;
+const ROOM_TO_GROW: u64 = 1 << 30;
 /// `CU_MEM_LOCATION_TYPE_DEVICE`.
 const ON_DEVICE: u32 = 1;
 
@@ -42,6 +43,8 @@ type Properties = [u64; 4];
 
 #[derive(Default)]
 pub(super) struct Mappings {
+    /// The ranges that have been taken from the host.
+    arenas: Vec<Range<u64>>,
     /// The end of each, by its start.
     reserved: BTreeMap<u64, u64>,
     /// With the number of references that the program holds.
@@ -143,14 +146,20 @@ unsafe fn place(start: u64, size: u64, file: Option<(&File, u64)>) -> Result<u64
     if placed == libc::MAP_FAILED { Err(OUT_OF_MEMORY) } else { Ok(placed as u64) }
 }
 
-/// A reservation has a gap on both sides, so the address that the program would like is never granted.
-fn reserve(out: Out<u64>, size: u64, alignment: u64) -> Result {
-    granules(0, size)?;
-    let alignment = alignment.max(GRANULE);
-    let padded = alignment.checked_mul(3).and_then(|gaps| gaps.checked_add(size)).ok_or(OUT_OF_MEMORY)?;
-    // SAFETY: the host chooses the addresses.
-    let start = (unsafe { place(0, padded, None) }? + alignment).next_multiple_of(alignment);
-    state().mappings.reserved.insert(start, start + size);
+/// A reservation has a gap on both sides. Programs grow one by asking for the addresses behind it, and get them.
+fn reserve(out: Out<u64>, size: u64, alignment: u64, wanted: u64) -> Result {
+    let (wanted, alignment, mappings) = (granules(wanted, size)?, alignment.max(GRANULE), &mut state().mappings);
+    let is_ours = mappings.arenas.iter().any(|arena| arena.contains(&wanted.start) && arena.contains(&wanted.end));
+    let is_free = mappings.reserved.range(..wanted.end).next_back().is_none_or(|(_, &end)| end <= wanted.start);
+    let mut start = wanted.start;
+    if !(is_ours && is_free && start.is_multiple_of(alignment)) {
+        let padded = size.saturating_add(alignment.saturating_mul(2)).saturating_add(ROOM_TO_GROW);
+        // SAFETY: the host chooses the addresses.
+        let arena = unsafe { place(0, padded, None) }?;
+        start = (arena + alignment).next_multiple_of(alignment);
+        mappings.arenas.push(start..arena + padded);
+    }
+    mappings.reserved.insert(start, start + size);
     out.set(start)
 }
 

@@ -99,6 +99,7 @@ impl State {
                 pool.shrink(block.size);
             }
         }
+        self.advice.remove(&block.start);
         self.blocks.remove(&block.start);
         DEVICE.free(block.start);
     }

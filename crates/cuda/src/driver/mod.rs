@@ -3,6 +3,7 @@
 //! Work is done within the call that asks for it, so streams and events have nothing to order. Handles are numbers
 //! that are never reused, so a stale one is always caught.
 
+mod advice;
 mod array;
 mod attributes;
 mod batch;
@@ -43,6 +44,7 @@ use crate::process;
 use crate::source::Source;
 
 pub const ENTRIES: &[&[Entry]] = &[
+    advice::ENTRIES,
     array::ENTRIES,
     batch::ENTRIES,
     context::ENTRIES,
@@ -90,6 +92,8 @@ struct State {
     blocks: BTreeMap<u64, memory::Block>,
     /// The bytes of device memory among them.
     used: u64,
+    /// By the start of each managed allocation.
+    advice: FxHashMap<u64, Vec<advice::Note>>,
     arrays: FxHashMap<Handle, array::Array>,
     mappings: mapping::Mappings,
     pools: FxHashMap<Handle, pool::Pool>,

@@ -1,8 +1,8 @@
-//! Questions about an address, and advice on where managed memory should live, which here changes nothing.
+//! Questions about an address.
 
 use host::Handle;
 
-use super::context::{PRIMARY, enter};
+use super::context::PRIMARY;
 use super::memory::{Block, Kind};
 use super::{DEVICE, state};
 use crate::abi::{Entry, In, MemoryType, Out, entries};
@@ -16,7 +16,6 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuPointerGetAttribute => attribute,
     cuPointerGetAttributes => attributes,
     cuPointerSetAttribute => |_value: usize, _attribute: u32, address| find(address).map(drop),
-    cuMemPrefetchAsync | cuMemPrefetchAsync_v2 | cuMemAdvise | cuMemAdvise_v2 => advise,
     cuStreamAttachMemAsync => |stream, address, size: u64| attach(stream, address, size),
 ];
 
@@ -42,7 +41,7 @@ const NO_DEVICE: u64 = -2i64 as u64;
 const DEVICE_MAP: u32 = 2;
 
 /// A block, or a module's variable in the form of one. The variables that the host can reach are managed.
-fn find(address: u64) -> Result<Block> {
+pub(super) fn find(address: u64) -> Result<Block> {
     let variable = || {
         let extent = DEVICE.extent(address)?;
         let is_managed = DEVICE.host_pointer(address, 1)? as u64 == address;
@@ -123,21 +122,8 @@ fn store(out: Out<u64>, attribute: u32, value: u64) -> Result {
     }
 }
 
-fn advise(address: u64, size: u64) -> Result {
-    enter()?;
-    let block = find(address).ok().filter(|block| block.kind == Kind::Managed);
-    match block.map(|block| block.start + block.size - address) {
-        None => Err(caller::because(INVALID_VALUE, "this is not managed memory")),
-        Some(room) if size > room => {
-            Err(caller::because(INVALID_VALUE, "the range goes past the end of the allocation"))
-        }
-        Some(_) if size == 0 => Err(caller::because(INVALID_VALUE, "the range is empty")),
-        Some(_) => Ok(()),
-    }
-}
-
 /// A size of zero stands for the whole allocation.
 fn attach(stream: Handle, address: u64, size: u64) -> Result {
     super::stream::check(stream)?;
-    advise(address, size.max(1))
+    super::advice::managed(address, size.max(1)).map(drop)
 }

@@ -1,5 +1,6 @@
 //! The allocations and questions about memory in which the runtime differs from the driver.
 
+use super::version::by_version;
 use super::{DRIVER, registry};
 use crate::abi::{self, Entry, MemoryType, Out, Role, entries, fetch, id};
 use crate::error::Result;
@@ -11,6 +12,8 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
     cudaMallocPitch => allocate_pitched,
     cudaGetSymbolAddress => |address: Out<u64>, symbol| address.set(registry::variable(symbol)?.0),
     cudaGetSymbolSize => |size: Out<u64>, symbol| size.set(registry::variable(symbol)?.1),
+    cudaMemPrefetchAsync => |call| by_version(call, id::cuMemPrefetchAsync, id::cuMemPrefetchAsync_v2),
+    cudaMemAdvise => |call| by_version(call, id::cuMemAdvise, id::cuMemAdvise_v2),
     cudaPointerGetAttributes => pointer_attributes,
 ];
 

@@ -20,6 +20,7 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
     cudaMemcpy3D | cudaMemcpy3DAsync => copy_3d,
     cudaMemcpy3DPeer | cudaMemcpy3DPeerAsync => copy_3d_between_devices,
     cudaMemcpyBatchAsync => |call| by_version(call, id::cuMemcpyBatchAsync, id::cuMemcpyBatchAsync_v2),
+    cudaMemcpy3DBatchAsync => |call| by_version(call, id::cuMemcpy3DBatchAsync, id::cuMemcpy3DBatchAsync_v2),
     cudaMemset | cudaMemsetAsync => fill,
     cudaMemset2D | cudaMemset2DAsync => fill_2d,
 ];

@@ -42,6 +42,7 @@ pub fn accesses(body: &Body, instruction: &Instruction) -> Option<Vec<Access>> {
     match instruction.opcode() {
         Opcode::Prefetch | Opcode::Prefetchu | Opcode::Applypriority | Opcode::Discard => Some(Vec::new()),
         Opcode::Fence | Opcode::Createpolicy => Some(Vec::new()),
+        Opcode::Other if matches!(mnemonic.text.get(..4), Some("txq." | "suq.")) => Some(Vec::new()),
         Opcode::Cp if mnemonic.has("prefetch") => Some(Vec::new()),
         Opcode::Cp if mnemonic.has("tensor") => None,
         Opcode::Cp if mnemonic.has("arrive") => whole(Atomic, 8),
