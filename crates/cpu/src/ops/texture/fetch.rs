@@ -1,9 +1,11 @@
 //! `tex` and `tld4`. A texture has only one level of detail, so the level and gradients change nothing.
 
+use std::num::NonZeroU64;
+
 use host::AccessKind;
 use ptx::{Instruction, Type};
 
-use super::sample::{Filter, Taps, cube_face, taps};
+use super::sample::{self, Filter, Taps, cube_face};
 use super::{Geometry, LARGEST, Results, emit, site};
 use crate::code::{Class, Op, Value};
 use crate::lower::{Lowering, Result, unsupported};
@@ -57,14 +59,21 @@ impl Fetch {
         }
     }
 
-    fn taps(&self, cx: &Cx, op: &Op, texture: &Texture, lane: usize) -> Taps {
+    fn find(&self, taps: &mut Taps, cx: &Cx, op: &Op, texture: &Texture, lane: usize) {
         let word = |input: usize| op.ins.get(input).map_or(0, |&value| cx.registers.lane(value, lane) as u32);
         let (Texture { extent, sampler, .. }, layer, given) = (texture, u64::from(word(1)), [2, 3, 4].map(word));
         let scaled = |at: f32, axis: usize| f64::from(at * extent[axis] as f32);
         if self.geometry.is_cube {
             let (face, [s, t]) = cube_face(given.map(f32::from_bits));
             let slice = (layer.min((extent[2] / FACES).saturating_sub(1)) * FACES + face).min(extent[2] - 1);
-            return taps(texture, &[scaled(s, 0), scaled(t, 1)], slice, self.filter(texture), [Addressing::Clamp; 3]);
+            return sample::find(
+                taps,
+                texture,
+                &[scaled(s, 0), scaled(t, 1)],
+                slice,
+                self.filter(texture),
+                [Addressing::Clamp; 3],
+            );
         }
         let point = [0, 1, 2].map(|axis| match f32::from_bits(given[axis]) {
             _ if self.has_integer_coordinates => f64::from(given[axis] as i32),
@@ -74,19 +83,19 @@ impl Fetch {
         // Only normalized coordinates can wrap or mirror.
         let is_kept = |mode| sampler.has_normalized_coordinates || mode == Addressing::Border;
         let modes = sampler.addressing.map(|mode| if is_kept(mode) { mode } else { Addressing::Clamp });
-        taps(texture, &point[..self.geometry.axes], layer.min(extent[2] - 1), self.filter(texture), modes)
+        sample::find(taps, texture, &point[..self.geometry.axes], layer.min(extent[2] - 1), self.filter(texture), modes)
     }
 
     /// Reads the first texel of every lane together, then the second, and so on.
     fn run(&self, cx: &mut Cx, op: &Op, texture: &Texture, results: &mut Results) {
-        let mut all = vec![Taps::new(); LANES];
-        lanes(cx.mask).for_each(|lane| all[lane] = self.taps(cx, op, texture, lane));
+        let mut all: [Taps; LANES] = std::array::from_fn(|_| Taps::new());
+        lanes(cx.mask).for_each(|lane| self.find(&mut all[lane], cx, op, texture, lane));
         let (size, is_blended) = (texture.format.size(), self.filter(texture) == Filter::Linear);
         for turn in 0..all.iter().map(Taps::len).max().unwrap_or(0) {
             let (mut runs, mut places) = (Runs::for_each_lane(LARGEST), [0; LANES]);
             let texel = |lane: usize| all[lane].get(turn).and_then(|(texel, _)| *texel);
             for lane in lanes(cx.mask) {
-                places[lane] = texel(lane).map_or(0, |[x, y, z]| texture.address([x * size, y, z]));
+                places[lane] = texel(lane).map_or(0, NonZeroU64::get);
             }
             with_lanes(cx, lanes_where(cx.mask, |lane| texel(lane).is_some()), |cx| {
                 let pointer = [addresses(cx, Class::Wide, &places), Value::constant(texture.start)];

@@ -1,15 +1,17 @@
 //! Which texels a fetch needs, and with what weights (CUDA Programming Guide, "Texture Fetching").
 
-use smallvec::{SmallVec, smallvec};
+use std::num::NonZeroU64;
+
+use smallvec::SmallVec;
 
 use crate::texture::{Addressing, Texture};
 
 /// Hardware keeps eight bits of a weight's fraction.
-const WEIGHT_STEPS: f32 = 256.0;
+const WEIGHT_STEPS: u32 = 256;
 
-/// A texel's column, row and slice, or `None` for the border; and its weight.
-pub type Tap = (Option<[u64; 3]>, f32);
-pub type Taps = SmallVec<[Tap; 8]>;
+/// A texel's address, or `None` for the border; and its weight.
+pub type Tap = (Option<NonZeroU64>, f32);
+pub type Taps = SmallVec<[Tap; 4]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Filter {
@@ -20,35 +22,44 @@ pub enum Filter {
     Gather,
 }
 
-/// For a point on up to three axes, in texels. With fewer, it lies in `slice`.
-pub fn taps(texture: &Texture, point: &[f64], slice: u64, filter: Filter, modes: [Addressing; 3]) -> Taps {
-    let mut taps: Taps = smallvec![(Some([0, 0, slice]), 1.0)];
+/// Fills `taps` for a point on up to three axes, in texels. With fewer, it lies in `slice`.
+pub fn find(taps: &mut Taps, texture: &Texture, point: &[f64], slice: u64, filter: Filter, modes: [Addressing; 3]) {
+    taps.push((NonZeroU64::new(texture.address([0, 0, slice])), 1.0));
+    let strides = [texture.format.size(), texture.pitch, texture.pitch.wrapping_mul(texture.extent[1])];
     for (axis, &at) in point.iter().enumerate() {
+        let step = |(texel, weight): Tap, index: i64, share: f32| {
+            let moved = texel.zip(address(index, texture.extent[axis], modes[axis]));
+            (moved.and_then(|(texel, index)| texel.checked_add(index.wrapping_mul(strides[axis]))), weight * share)
+        };
         let at = if filter == Filter::Nearest { at } else { at - 0.5 };
-        let first = at.floor() as i64;
-        let fraction = ((at - at.floor()) as f32 * WEIGHT_STEPS).round() / WEIGHT_STEPS;
-        let fraction = if filter == Filter::Nearest || fraction.is_nan() { 0.0 } else { fraction };
-        let steps = [(first, 1.0 - fraction), (first.saturating_add(1), fraction)];
-        let mut next = Taps::new();
-        for (index, share) in steps.into_iter().filter(|&(_, share)| share != 0.0 || filter == Filter::Gather) {
-            let index = address(index, texture.extent[axis], modes[axis]);
-            next.extend(taps.iter().map(|&(texel, weight)| {
-                let moved = texel.zip(index).map(|(mut texel, index)| {
-                    texel[axis] = index;
-                    texel
-                });
-                (moved, weight * share)
-            }));
+        let mut first = at as i64;
+        first = first.saturating_sub((first as f64 > at).into());
+        let steps =
+            if filter == Filter::Nearest { 0 } else { ((at - first as f64) * f64::from(WEIGHT_STEPS) + 0.5) as u32 };
+        let (steps, next, count) = (steps.min(WEIGHT_STEPS), first.saturating_add(1), taps.len());
+        let fraction = steps as f32 / WEIGHT_STEPS as f32;
+        for index in 0..count {
+            let tap = taps[index];
+            match steps {
+                0 if filter != Filter::Gather => taps[index] = step(tap, first, 1.0),
+                WEIGHT_STEPS if filter != Filter::Gather => taps[index] = step(tap, next, 1.0),
+                _ => {
+                    taps[index] = step(tap, first, 1.0 - fraction);
+                    taps.push(step(tap, next, fraction));
+                }
+            }
         }
-        taps = next;
     }
-    if filter == Filter::Gather { [2, 3, 1, 0].into_iter().map(|corner| taps[corner]).collect() } else { taps }
+    if filter == Filter::Gather {
+        *taps = [2, 3, 1, 0].map(|corner| taps[corner]).into();
+    }
 }
 
 /// The texel that an index means on an axis of `length` texels.
 fn address(index: i64, length: u64, mode: Addressing) -> Option<u64> {
     let length = length as i64;
     let index = match mode {
+        _ if (0..length).contains(&index) => index,
         _ if length == 0 => return None,
         Addressing::Wrap => index.rem_euclid(length),
         Addressing::Clamp => index.clamp(0, length - 1),
