@@ -1,4 +1,4 @@
-//! cuBLAS over the virtual driver. Its kernels have no PTX, so the host does their work, straight in the device's memory.
+//! cuBLAS over the virtual driver. Its kernels have no PTX, so the host does their work in the device's memory.
 //!
 //! The auditor leads the real library's entries to `entry`. A routine's arguments are read into a `job`, which has one
 //! form for all of them. A call that is not implemented is named as a gap.

@@ -11,10 +11,12 @@ use crate::error::{INVALID_VALUE, Result};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemAdvise | cuMemAdvise_v2 => advise,
-    cuMemPrefetchAsync | cuMemPrefetchAsync_v2 => |address, size, Location(to)| note(address, size, Topic::Prefetched, to),
+    cuMemPrefetchAsync | cuMemPrefetchAsync_v2 =>
+        |address, size, Location(to)| note(address, size, Topic::Prefetched, to),
     cuMemRangeGetAttribute => attribute,
     cuMemRangeGetAttributes => |outs: In<Out<i32>>, sizes: In<u64>, which: In<u32>, count: usize, address, size| {
-        (0..count).try_for_each(|at| attribute(outs.at(at).get()?, sizes.at(at).get()?, which.at(at).get()?, address, size))
+        let answer = |at| attribute(outs.at(at).get()?, sizes.at(at).get()?, which.at(at).get()?, address, size);
+        (0..count).try_for_each(answer)
     },
 ];
 

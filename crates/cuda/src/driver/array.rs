@@ -23,8 +23,10 @@ pub const ENTRIES: &[Entry] = entries![Driver:
         out.set(Flat { extent: [width, height], format })
     },
     cuArrayDestroy => destroy,
-    cuMemcpyHtoA_v2 | cuMemcpyDtoA_v2 => |call, to, at, from, size| copy(call, within(to, at), linear(from), size, None),
-    cuMemcpyAtoH_v2 | cuMemcpyAtoD_v2 => |call, to, from, at, size| copy(call, linear(to), within(from, at), size, None),
+    cuMemcpyHtoA_v2 | cuMemcpyDtoA_v2 =>
+        |call, to, at, from, size| copy(call, within(to, at), linear(from), size, None),
+    cuMemcpyAtoH_v2 | cuMemcpyAtoD_v2 =>
+        |call, to, from, at, size| copy(call, linear(to), within(from, at), size, None),
     cuMemcpyAtoA_v2 => |call, to, there, from, at, size| copy(call, within(to, there), within(from, at), size, None),
     cuMemcpyHtoAAsync_v2 =>
         |call, to, at, from, size, Stream(stream)| copy(call, within(to, at), linear(from), size, Some(stream)),

@@ -12,8 +12,10 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_v2 => copy_boxes,
     cuStreamWriteValue32 | cuStreamWriteValue32_v2 => |stream, address, value| write(stream, address, value, 4),
     cuStreamWriteValue64 | cuStreamWriteValue64_v2 => |stream, address, value| write(stream, address, value, 8),
-    cuStreamWaitValue32 | cuStreamWaitValue32_v2 => |stream, address, value, flags| wait(stream, address, value, flags, 4),
-    cuStreamWaitValue64 | cuStreamWaitValue64_v2 => |stream, address, value, flags| wait(stream, address, value, flags, 8),
+    cuStreamWaitValue32 | cuStreamWaitValue32_v2 =>
+        |stream, address, value, flags| wait(stream, address, value, flags, 4),
+    cuStreamWaitValue64 | cuStreamWaitValue64_v2 =>
+        |stream, address, value, flags| wait(stream, address, value, flags, 8),
     cuStreamBatchMemOp | cuStreamBatchMemOp_v2 => operate_all,
 ];
 

@@ -33,7 +33,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuEventDestroy | cuEventDestroy_v2 => |event| enter()?.state.events.remove(&event).map(drop).ok_or_else(stale),
     cuEventRecord => |event, stream| record(event, stream, 0),
     cuEventRecordWithFlags => record,
-    cuEventSynchronize | cuEventQuery => |event| check_event(event).and_then(|()| graph::forbid_waiting_for_event(event)),
+    cuEventSynchronize | cuEventQuery =>
+        |event| check_event(event).and_then(|()| graph::forbid_waiting_for_event(event)),
     cuEventElapsedTime | cuEventElapsedTime_v2 => elapsed,
 ];
 

@@ -1,4 +1,4 @@
-//! Graphs. Under the CPU engine each node comes back through the other hooks when it runs, so little is left to do here.
+//! Graphs. Under the CPU engine each node comes back through the other hooks when it runs.
 //!
 //! Under the GPU engine, a launch that is captured is checked like any other, each time that its graph runs. A kernel
 //! node that the program builds or changes by hand runs the program's own code, and is counted once as unchecked. What

@@ -22,7 +22,8 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
     cudaCreateSurfaceObject => |call: Call, _: usize, resource| {
         call.with(1, In::to(&for_driver(resource)?).address() as u64).delegate(id::cuSurfObjectCreate)
     },
-    cudaMemcpy2DToArray | cudaMemcpy2DToArrayAsync => |Texel(to), from: Rows, width, height, way: Direction, stream: Stream| {
+    cudaMemcpy2DToArray | cudaMemcpy2DToArrayAsync =>
+        |Texel(to), from: Rows, width, height, way: Direction, stream: Stream| {
         stream.copy(&Copy3d { from: from.end(way.from), to, extent: [width, height, 1] })
     },
     cudaMemcpy2DFromArray | cudaMemcpy2DFromArrayAsync =>

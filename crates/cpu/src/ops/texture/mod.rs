@@ -1,7 +1,7 @@
 //! Texture and surface objects (PTX ISA, "Texture Instructions" and "Surface Instructions").
 //!
-//! Their texels lie in ordinary global memory, and each one that an instruction needs is read or written with the checks
-//! of a load or a store.
+//! Their texels lie in ordinary global memory, and each one that an instruction needs is read or written with the
+//! checks of a load or a store.
 
 mod fetch;
 mod sample;

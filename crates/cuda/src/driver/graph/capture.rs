@@ -20,8 +20,10 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamBeginCaptureToGraph =>
         |stream, graph, after: Dependencies, mode| begin(stream, Some((graph, after.read()?)), mode),
     cuStreamEndCapture => end,
-    cuStreamIsCapturing => |stream, status| info(stream, status, Out::NULL, Out::NULL, Out::NULL, EdgeData(Out::NULL), Out::NULL),
-    cuStreamGetCaptureInfo => |stream, status, id| info(stream, status, id, Out::NULL, Out::NULL, EdgeData(Out::NULL), Out::NULL),
+    cuStreamIsCapturing =>
+        |stream, status| info(stream, status, Out::NULL, Out::NULL, Out::NULL, EdgeData(Out::NULL), Out::NULL),
+    cuStreamGetCaptureInfo =>
+        |stream, status, id| info(stream, status, id, Out::NULL, Out::NULL, EdgeData(Out::NULL), Out::NULL),
     cuStreamGetCaptureInfo_v2 | cuStreamGetCaptureInfo_v3 => info,
     cuStreamUpdateCaptureDependencies | cuStreamUpdateCaptureDependencies_v2 => update_dependencies,
     cuThreadExchangeStreamCaptureMode => |mode: Out<u32>| mode.set(MODE.replace(mode.get()?)),

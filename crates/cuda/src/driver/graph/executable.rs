@@ -17,8 +17,10 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuGraphInstantiate | cuGraphInstantiate_v2 => |out, graph| instantiate(out, graph, 0),
     cuGraphInstantiateWithFlags => instantiate,
     cuGraphInstantiateWithParams => instantiate_with,
-    cuGraphExecDestroy => |executable| with_graphs(|all| all.executables.remove(&executable).map(drop).ok_or_else(stale)),
-    cuGraphExecGetFlags => |executable, flags: Out<u64>| with_graphs(|all| flags.set(all.executable(executable)?.flags)),
+    cuGraphExecDestroy =>
+        |executable| with_graphs(|all| all.executables.remove(&executable).map(drop).ok_or_else(stale)),
+    cuGraphExecGetFlags =>
+        |executable, flags: Out<u64>| with_graphs(|all| flags.set(all.executable(executable)?.flags)),
     cuGraphExecUpdate => |executable, graph, node, result| update(executable, graph, result, node),
     cuGraphExecUpdate_v2 => |executable, graph, info: Out<[Handle; 3]>| {
         info.offer(Default::default());

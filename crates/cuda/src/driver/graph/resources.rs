@@ -27,7 +27,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     }),
     cuUserObjectRelease => |object, count| with_graphs(|all| all.resources.programs.remove(object, count)),
     cuGraphRetainUserObject => retain_in_graph,
-    cuGraphReleaseUserObject => |graph, object, count| with_graphs(|all| all.graph(graph)?.references.remove(object, count)),
+    cuGraphReleaseUserObject =>
+        |graph, object, count| with_graphs(|all| all.graph(graph)?.references.remove(object, count)),
 ];
 
 /// `CU_GRAPH_USER_OBJECT_MOVE`.
