@@ -207,7 +207,7 @@ impl Device {
 
     pub fn set_limit(&self, limit: Limit, bytes: u64) {
         match limit {
-            Limit::Heap => self.state.heap.lock().limit = bytes,
+            Limit::Heap => self.state.heap.lock().limit = bytes.max(host::heap::SMALLEST_HEAP),
             Limit::Stack => self.state.stack_limit.store(bytes, Relaxed),
         }
     }

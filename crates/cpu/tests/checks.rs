@@ -102,7 +102,10 @@ fn a_null_from_malloc_matters_only_when_it_is_used() {
         format!("{body} setp.ne.u64 %p0, %d0, 0; @%p0 st.u8 [%d0], 1; selp.u32 %r3, 1, 0, %p0; st.u32 [%own], %r3;");
     assert_eq!(run(HEAP, &tested, 1, 3)[..3], [1, 1, 0]);
     let (fault, _) = only_fault(HEAP, &format!("{body} st.u8 [%d0+100000], 1;"), 1, 3);
-    assert!(matches!(fault.cause, Cause::HeapExhausted { requested: 3_000_000, .. }), "{fault:?}");
+    assert!(
+        matches!(&fault.cause, Cause::HeapExhausted(shortage) if shortage.refusals[0].size == 3_000_000),
+        "{fault:?}"
+    );
 }
 
 #[test]

@@ -50,3 +50,10 @@ fn what_is_not_implemented_is_named() {
         assert!(matches!(run(instruction, None), Err(Error::Unsupported { .. })), "{instruction}");
     }
 }
+
+#[test]
+fn a_whole_warp_must_take_part() {
+    let body = "setp.lt.u32 %p0, %t, 16; @%p0 ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r5}, [%r3]; bar.sync 0;";
+    let (causes, _) = run(body, None).unwrap();
+    assert!(matches!(causes[..], [Cause::WarpMask(_)]), "{causes:?}");
+}

@@ -17,6 +17,7 @@ mod driver;
 mod error;
 mod hooks;
 mod launch_rules;
+mod openmp;
 mod process;
 mod python;
 mod runtime;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::CStr;
 use std::sync::{Arc, OnceLock};
 
-use image::ImageError;
+use image::{ImageError, UNIT_SEPARATOR};
 
 use crate::abi::is_readable;
 
@@ -21,9 +21,6 @@ struct Wrapper {
 
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1u32.to_le_bytes();
 const LINKED_VERSION: u32 = 2;
-
-/// Lies between the units in the PTX that a link leaves.
-pub const UNIT_SEPARATOR: &str = "\n// warpgrind: next unit\n";
 
 /// Why an image gives no PTX.
 #[derive(Clone, Debug)]
@@ -46,9 +43,11 @@ impl Problem {
 
     pub fn cure(&self) -> &'static str {
         match self {
+            Self::NoPtx if crate::openmp::is_present() => crate::openmp::ADD_LINE_TABLES,
             Self::NoPtx => {
                 "rebuild with `-lineinfo`, which keeps the PTX (`NVCC_APPEND_FLAGS=-lineinfo` reaches any build \
-                 system), or with `-arch=sm_90` in place of a target that is only `code=sm_90`"
+                 system), or with `-arch=sm_90` in place of a target that is only `code=sm_90`; clang keeps it with \
+                 `-gline-tables-only`"
             }
             Self::Closed => "with a GPU, use `--engine gpu`",
             Self::Damaged(_) => "rebuild the program, or replace the file that the module came from",

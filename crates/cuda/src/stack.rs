@@ -123,9 +123,21 @@ pub fn frames(addresses: &[usize]) -> Stack {
         // The command line reads the file from another working directory, and as another process.
         let path =
             std::fs::canonicalize(&binary.path).map_or(binary.path.clone(), |path| path.to_string_lossy().into());
-        Some(Frame::host(path, (address - binary.bias) as u64))
+        // The entry that the program has called tells which construct of OpenMP it is in.
+        let function = crate::openmp::is_runtime(&path).then(|| exported_name(address)).flatten().unwrap_or_default();
+        Some(Frame { function, ..Frame::host(path, (address - binary.bias) as u64) })
     };
     addresses.iter().filter_map(frame).collect()
+}
+
+fn exported_name(code: usize) -> Option<String> {
+    let mut info = std::mem::MaybeUninit::uninit();
+    // SAFETY: when `dladdr` succeeds it has filled `info`, whose name is null or lives as long as the library.
+    unsafe {
+        let name =
+            (libc::dladdr(code as *const c_void, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_sname)?;
+        (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
+    }
 }
 
 /// All but this library.

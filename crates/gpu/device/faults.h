@@ -86,7 +86,7 @@ ROUTINE Tally* __wg_record(u32 cause, u64 address, u32 size, u64 start, u64 word
   u64 thread = this_thread();
   raise(tally->max_thread, thread);
   if (!raise(tally->not_min_thread, ~thread)) {
-    if (cause != TRAP && cause < DATA_RACE) end_if_endless(tally, thread, launch);
+    if (cause != TRAP && cause < GLOBALIZED) end_if_endless(tally, thread, launch);
     return tally;
   }
   // A thread that is no longer the lowest leaves the sample to the one that is.

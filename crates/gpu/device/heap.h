@@ -38,14 +38,21 @@ INLINE Object* claim_slot(u64 start, u64 bytes) {
   return nullptr;
 }
 
+INLINE void refuse(u64 bytes, u32 site, u32 launch, u64 path) {
+  Refusal& own = state().refusals[hash(0, path << 24 ^ site) % REFUSALS];
+  state().failed_malloc = own.place = {__wg_module.id, site, path};
+  state().failed_bytes = own.bytes = bytes;
+  u64 asker = u64(launch) << 32 | this_thread() % 1024, earlier = atomicExch(&own.asker, asker);
+  if (earlier >> 32 == launch && earlier != asker) own.crowded_launch = launch;
+  fence();
+  live(state().failed_launch) = launch;
+}
+
 ROUTINE u64 __wg_malloc(u64 bytes, u32 site, u32 launch, u64 path) {
   u64 start = allocate(bytes);
   if (start && __wg_module.directory) __wg_mark_unwritten(start, bytes);
   if (!start) {
-    state().failed_malloc = {__wg_module.id, site, path};
-    state().failed_bytes = bytes;
-    fence();
-    live(state().failed_launch) = launch;
+    refuse(bytes, site, launch, path);
   } else if (Object* slot = claim_slot(start, bytes)) {
     block_in(slot) = {{__wg_module.id, site, path}, NOWHERE, this_thread(), launch, 0};
     live(slot->word) = bytes | IS_PACKED | IS_HEAP;
@@ -56,6 +63,12 @@ ROUTINE u64 __wg_malloc(u64 bytes, u32 site, u32 launch, u64 path) {
   }
   fence();
   return start;
+}
+
+// For a variable that an OpenMP compiler has moved off the stack.
+ROUTINE u64 __wg_globalize(u64 bytes, u32 site, u32 launch, u64 path) {
+  __wg_record(GLOBALIZED, bytes, 0, 0, 0, site, launch, path);
+  return __wg_malloc(bytes, site, launch, path);
 }
 
 ROUTINE void __wg_free(u64 pointer, u32 site, u32 launch, u64 path) {

@@ -73,6 +73,7 @@ enum Cause : u32 {
   WRONG_SPACE,
   UNDEFINED = 16,
   ABSENT_SOURCE,  // The address is the number of the shuffle.
+  GLOBALIZED = 24,  // No fault. The address is the size of a variable that came from the heap.
   DATA_RACE = 32,  // From here on, a place is a spot and then the other side's.
   LOCKSTEP_EXCHANGE,
   STREAM_RACE,
@@ -109,7 +110,15 @@ struct Notice {
   Sample sample;
 };
 
-constexpr u32 TALLIES = 2048, QUARANTINE = 256;
+// A place at which `malloc` has returned null. Others may take its slot.
+struct Refusal {
+  Place place;
+  u64 bytes;
+  u64 asker;           // The launch, above the index in its block of the latest thread.
+  u64 crowded_launch;  // One in which that index has changed.
+};
+
+constexpr u32 TALLIES = 2048, QUARANTINE = 256, REFUSALS = 32;
 
 // One for each context. The host writes the fields up to `heap_incomplete`.
 struct State {
@@ -127,6 +136,7 @@ struct State {
   u32 failed_launch;
   u32 held, next_held;
   u32 quarantine[QUARANTINE];  // One more than a slot of `heap`, or 0.
+  Refusal refusals[REFUSALS];
 };
 
 enum ModuleFlag : u32 {

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::driver::{Device, DeviceAttribute, Limit, Result, Stream};
 use crate::faults::{Faults, Names};
-use crate::heap::Heap;
-use crate::layout::{GRANULE_BITS, GRANULE_SHADOW, Index, Object, SHORTCUTS, State, Tag};
+use crate::heap::{self, Heap};
+use crate::layout::{GRANULE_BITS, GRANULE_SHADOW, Index, Object, REFUSALS, SHORTCUTS, Sample, State, Tag};
 use crate::objects::Objects;
 use crate::race::Races;
 use crate::rewrite::Target;
@@ -92,11 +92,16 @@ impl Context {
         let mut found = Vec::new();
         if self.faults.may_have_news(progress) {
             let tallies = device().and_then(|device| self.faults.read_tallies(&device, self.stream, progress));
-            let heap_size = self.heap.as_ref().map_or(0, |heap| heap.size);
+            let shortage = |sample: &Sample| {
+                let table = self.state + offset_of!(State, refusals) as u64;
+                let refusals =
+                    device().and_then(|device| device.read(self.stream, table, REFUSALS)).unwrap_or_default();
+                heap::shortage(self.heap.as_ref(), &self.names, sample, &refusals)
+            };
             found.extend(self.faults.take(&tallies.unwrap_or_default()).iter().filter_map(
                 |tally| match &mut self.races {
                     Some(races) if Races::reports(tally) => races.fault(&self.names, tally),
-                    _ => self.names.fault(tally, heap_size),
+                    _ => self.names.fault(tally, shortage),
                 },
             ));
         }

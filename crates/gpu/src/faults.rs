@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
+use host::heap::Shortage;
 use host::{Access, Cause, Fault, MaskMistake, Object, ObjectKind, Progress, ThreadId, Usage};
 use ptx::{GlobalId, Module, SourceFrame, Space};
 use rustc_hash::FxHashMap;
@@ -118,12 +119,19 @@ impl Names {
         self.modules.get(place.module as usize).map_or(Vec::new(), |sites| sites.stack(place.site, place.path))
     }
 
+    /// Whether a call of `malloc` is for a variable that an OpenMP compiler has moved off the stack.
+    pub fn is_globalized(&self, place: Place) -> bool {
+        let sites = self.modules.get(place.module as usize);
+        let found = sites.and_then(|sites| Some((&sites.module, sites.sites.get(place.site as usize)?)));
+        found.is_some_and(|(module, site)| module.globalized(site.function).on_heap.contains(&site.instruction))
+    }
+
     fn variable(&self, address: u64) -> Option<&ptx::Variable> {
         self.variables.get(&address).map(|(module, id)| module.global(*id))
     }
 
     /// `None` for a sample that a stray store has damaged.
-    pub fn fault(&self, tally: &Tally, heap_size: u64) -> Option<Fault> {
+    pub fn fault(&self, tally: &Tally, shortage: impl FnOnce(&Sample) -> Shortage) -> Option<Fault> {
         let sample = &tally.sample;
         let sites = self.modules.get(sample.place.module as usize)?;
         let site = sites.sites.get(sample.place.site as usize)?;
@@ -135,23 +143,22 @@ impl Names {
                 let used = std::mem::replace(&mut stack, sites.shuffle_stack(sample.address));
                 Cause::WarpMask(MaskMistake::AbsentSource { mask: None, lane: None, used })
             }
-            _ => self.cause(sample, heap_size)?,
+            cause::HEAP_EXHAUSTED => Cause::HeapExhausted(Box::new(shortage(sample))),
+            _ => self.cause(sample)?,
         };
         let is_access = !matches!(sample.cause, cause::TRAP | cause::ABSENT_SOURCE) && site.effect.is_none();
         let object = self.object(sample, sites, site.object.as_ref());
         Some(tally.fault(cause, stack, is_access.then_some(access), object))
     }
 
-    fn cause(&self, sample: &Sample, heap_size: u64) -> Option<Cause> {
+    fn cause(&self, sample: &Sample) -> Option<Cause> {
         Some(match sample.cause {
             cause::OUT_OF_BOUNDS => Cause::OutOfBounds,
             cause::USE_AFTER_FREE => Cause::UseAfterFree,
             cause::MISALIGNED => Cause::Misaligned,
             cause::NULL_POINTER => Cause::NullPointer,
             cause::WILD_POINTER => Cause::WildPointer,
-            cause::HEAP_EXHAUSTED => {
-                Cause::HeapExhausted { requested: sample.length, heap_size, malloc: self.stack(sample.allocated) }
-            }
+            cause::GLOBALIZED => Cause::Globalized { size: sample.address },
             cause::INVALID_FREE => Cause::InvalidFree,
             cause::TRAP if sample.address == BREAKPOINT => Cause::Breakpoint,
             cause::TRAP => Cause::Trap { assertion: self.variable(sample.address).map(string_in) },
@@ -170,6 +177,9 @@ impl Names {
             }),
             (home::HEAP_OBJECT, _) => {
                 ObjectKind::HeapBlock { allocated: self.stack(sample.allocated), freed: self.stack(sample.freed) }
+            }
+            (home::OTHER_SHARED_OBJECT, _) if sites.module.is_openmp() => {
+                ObjectKind::Globalized { declared: Vec::new() }
             }
             (home::STACK_OBJECT, _) => {
                 ObjectKind::Stack { function: String::new(), whole_frame: false, variable: None }

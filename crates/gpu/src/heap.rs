@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use host::heap::{Refusal, Shortage};
 use host::{Cause, Fault};
 
-use crate::driver::{Device, Limit, Result, Stream};
+use crate::driver::{Device, DeviceAttribute, Limit, Result, Stream};
 use crate::faults::{Names, thread_id};
-use crate::layout::{HeapBlock, Index, Object, Place};
+use crate::layout::{self, HeapBlock, Index, Object, Place, Sample};
 
 /// The heap's own bookkeeping makes blocks larger than this, so the index stays sparse.
 const BYTES_PER_SLOT: usize = 32;
@@ -17,6 +18,7 @@ pub struct Heap {
     pub blocks: u64,
     capacity: usize,
     pub size: u64,
+    multiprocessors: u32,
 }
 
 impl Heap {
@@ -25,7 +27,8 @@ impl Heap {
         let capacity = (size / BYTES_PER_SLOT).clamp(CAPACITIES.0, CAPACITIES.1).next_power_of_two();
         let slots = device.allocate_zeroed(stream, capacity * size_of::<Object>())?;
         let blocks = device.allocate_zeroed(stream, capacity * size_of::<HeapBlock>())?;
-        Ok(Heap { slots, blocks, capacity, size: size as u64 })
+        let multiprocessors = device.attribute(DeviceAttribute::Multiprocessors)?;
+        Ok(Heap { slots, blocks, capacity, size: size as u64, multiprocessors })
     }
 
     pub fn index(&self) -> Index {
@@ -46,6 +49,26 @@ impl Heap {
         }
         Ok(by_place.into_iter().filter_map(|(place, leaked)| leak(names, place, &leaked)).collect())
     }
+}
+
+/// For a sample of a null from `malloc`. `table` is empty if the context is dead.
+pub fn shortage(heap: Option<&Heap>, names: &Names, sample: &Sample, table: &[layout::Refusal]) -> Shortage {
+    let refusal = |place, size, is_per_thread| Refusal {
+        size,
+        stack: names.stack(place),
+        is_globalized: names.is_globalized(place),
+        is_per_thread,
+    };
+    // Later launches overwrite the table, and the same places are likely to fail in them.
+    let mut found: Vec<_> = table.iter().filter(|own| own.asker >> 32 >= sample.launch.into()).collect();
+    found.sort_by_key(|own| (own.place.site != sample.allocated.site, own.place));
+    let mut refusals: Vec<Refusal> =
+        found.iter().map(|own| refusal(own.place, own.bytes, own.crowded_launch == own.asker >> 32)).collect();
+    if found.first().is_none_or(|first| first.place.site != sample.allocated.site) {
+        refusals.insert(0, refusal(sample.allocated, sample.length, true));
+    }
+    let (heap_size, multiprocessors) = heap.map_or((0, 0), |heap| (heap.size, heap.multiprocessors));
+    Shortage { heap_size, multiprocessors, refusals }
 }
 
 fn leak(names: &Names, place: Place, leaked: &[(Object, HeapBlock)]) -> Option<Fault> {

@@ -136,6 +136,7 @@ pub mod cause {
     pub const WRONG_SPACE: u32 = 8;
     pub const UNDEFINED: u32 = 16;
     pub const ABSENT_SOURCE: u32 = 17;
+    pub const GLOBALIZED: u32 = 24;
 }
 
 pub mod home {
@@ -143,6 +144,7 @@ pub mod home {
     pub const HOST_OBJECT: u32 = 1;
     pub const HEAP_OBJECT: u32 = 2;
     pub const STACK_OBJECT: u32 = 3;
+    pub const OTHER_SHARED_OBJECT: u32 = 4;
     pub const SHARED_OBJECT: u32 = 5;
 }
 
@@ -206,6 +208,18 @@ pub struct State {
     next_held: u32,
     quarantine: [u32; QUARANTINE],
     unused: u32,
+    pub refusals: [Refusal; REFUSALS],
+}
+
+pub const REFUSALS: usize = 32;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Refusal {
+    pub place: Place,
+    pub bytes: u64,
+    pub asker: u64,
+    pub crowded_launch: u64,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

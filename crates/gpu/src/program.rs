@@ -127,7 +127,13 @@ impl Program {
         (coverage, occupancy): (&Coverage, Occupancy),
     ) {
         let variants = kernels.iter().map(|&kernel| (kernel, coverage.clone(), occupancy));
-        match self.try_build(device, context, kernels, functions, (coverage, occupancy)) {
+        let mut built = self.try_build(device, context, kernels, functions, (coverage, occupancy));
+        let is_independent =
+            |&kernel: &FunctionId| features(&self.module.ptx, kernel).is_ok_and(|own| !own.blocks_communicate);
+        if matches!(built, Err(Error::Compile(_))) && kernels.iter().all(is_independent) {
+            built = self.try_build(device, context, kernels, functions, (coverage, Occupancy::GivenUp));
+        }
+        match built {
             Ok(built) => self.kernels.extend(variants.zip(built.into_iter().map(Ok))),
             Err(error) => {
                 self.kernels.extend(variants.map(|variant| (variant, Err(error.to_string()))));
@@ -166,7 +172,9 @@ impl Program {
         };
         let limit = |&kernel: &FunctionId| {
             let registers = attribute(self.module.handle, kernel, FunctionAttribute::Registers)?;
-            Ok((kernel, occupancy.registers(registers, most_threads(kernel)?)))
+            // The driver's figure leaves out a block size that the kernel requires.
+            let threads = most_threads(kernel)?.min(ptx.function(kernel).most_threads().unwrap_or(u32::MAX));
+            Ok((kernel, occupancy.registers(registers, threads)))
         };
         let limits = kernels.iter().map(limit).collect::<driver::Result<Vec<_>>>()?;
         let mut rewritten = rewrite::rewrite(&Request {

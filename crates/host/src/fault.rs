@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use ptx::{SourceFrame, Space};
 
+use crate::heap::Shortage;
 use crate::{Alias, MaskMistake, Missing, Origin, OtherAccess, Usage, Waiting};
 
 /// Counts a process's launches, copies, memsets and stream-ordered frees from 1, in one sequence.
@@ -71,10 +72,10 @@ pub enum Cause {
         actual: Space,
     },
     /// A null from device `malloc` was dereferenced.
-    HeapExhausted {
-        requested: u64,
-        heap_size: u64,
-        malloc: Vec<SourceFrame>,
+    HeapExhausted(Box<Shortage>),
+    /// No mistake: a variable that an OpenMP compiler has moved off the stack came from the heap, `count` times.
+    Globalized {
+        size: u64,
     },
     /// Device `free` of anything but the start of a live heap block.
     InvalidFree,
@@ -154,6 +155,10 @@ pub enum ObjectKind {
     },
     /// The bytes of a kernel's parameters.
     Parameters,
+    /// A variable on the shared stack of OpenMP's runtime. `declared` may be empty.
+    Globalized {
+        declared: Vec<SourceFrame>,
+    },
     /// A block from device `malloc`. `freed` is empty while it lives.
     HeapBlock {
         allocated: Vec<SourceFrame>,

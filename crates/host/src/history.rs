@@ -29,8 +29,9 @@ pub(crate) enum What {
 
 #[derive(Clone, Debug)]
 pub(crate) struct LaunchRecord {
-    /// Mangled.
+    /// Mangled, or the title of a target region.
     pub kernel: Arc<str>,
+    pub is_openmp: bool,
     pub geometry: Geometry,
     /// The threads that were handed zero in place of something as large as a pointer.
     pub zeroed_readers: Vec<RangeInclusive<ThreadId>>,

@@ -7,8 +7,10 @@
 
 mod engine;
 mod fault;
+pub mod heap;
 mod history;
 mod memory;
+mod openmp;
 mod order;
 mod pinned;
 mod race;

@@ -5,9 +5,9 @@ use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionT
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
 
 use crate::bytes::end_of;
-use crate::line_table::LineTable;
+use crate::line_table::{LineTable, Row};
 use crate::locations::restore_locations;
-use crate::{ImageError, attached, text};
+use crate::{ImageError, UNIT_SEPARATOR, attached, text};
 
 pub(crate) const MAGIC: [u8; 4] = object::elf::ELFMAG;
 /// From this ABI version on, the architecture is in the second byte of the ELF flags instead of the first.
@@ -41,21 +41,31 @@ fn last_end(ranges: impl IntoIterator<Item = (u64, u64)>) -> Option<usize> {
     ranges.into_iter().try_fold(0, |last, (start, size)| Some(end_of(start, size)?.max(last)))
 }
 
-/// The embedded PTX with its source lines. A cubin that was linked from several texts yields none, unless
-/// they were attached to it.
+/// The embedded PTX with its source lines: one unit for each object that the cubin was linked from.
 pub(crate) fn embedded_ptx(bytes: &[u8]) -> Result<Option<String>, ImageError> {
     let elf = Elf { bytes, sections: Header::parse(bytes)?.sections(LE, bytes)? };
     if let Some((_, section)) = elf.sections.section_by_name(LE, attached::SECTION) {
         return Ok(Some(text::decode(section.data(LE, bytes)?)));
     }
     let is_ptx = |section: &&_| elf.sections.section_name(LE, section).is_ok_and(|name| name.starts_with(PTX_SECTION));
-    let [section] = elf.sections.iter().filter(is_ptx).collect::<Vec<_>>()[..] else { return Ok(None) };
-    let text = String::from_utf8_lossy(section.data(LE, bytes)?);
+    let sections: Vec<_> = elf.sections.iter().filter(is_ptx).collect();
+    if sections.is_empty() {
+        return Ok(None);
+    }
     // A table that cannot be read costs the source lines, but the code can still be checked.
     let to_ptx = LineTable::parse(&elf.relocated(b".nv_debug_line_sass")?).unwrap_or_default();
     let to_source = LineTable::parse(&elf.relocated(b".debug_line")?).unwrap_or_default();
-    let lines: Vec<_> = text.split('\0').collect();
-    Ok(Some(restore_locations(&lines, &to_ptx, &to_source, &elf.relocated(b".debug_str")?)))
+    // Each object counts the names of inlined functions from the start of its own strings.
+    let strings = if sections.len() == 1 { elf.relocated(b".debug_str")? } else { Vec::new() };
+    let unit = |section: &&_| {
+        let name = elf.sections.section_name(LE, section)?;
+        let is_own =
+            |row: &&Row| sections.len() == 1 || to_ptx.file_of(row).is_some_and(|file| file.as_bytes().ends_with(name));
+        let own = LineTable { files: Vec::new(), rows: to_ptx.rows.iter().filter(is_own).copied().collect() };
+        let text = String::from_utf8_lossy(section.data(LE, bytes)?);
+        Ok(restore_locations(&text.split('\0').collect::<Vec<_>>(), &own, &to_source, &strings))
+    };
+    Ok(Some(sections.iter().map(unit).collect::<Result<Vec<_>, ImageError>>()?.join(UNIT_SEPARATOR)))
 }
 
 struct Elf<'a> {

@@ -9,10 +9,15 @@ mod fatbin;
 mod host_code;
 mod line_table;
 mod locations;
+mod offload;
 mod text;
 
 pub use attached::with_ptx;
 pub use host_code::in_host_code;
+pub use offload::offloaded_archs;
+
+/// Lies between the units in PTX that was linked from several.
+pub const UNIT_SEPARATOR: &str = "\n// warpgrind: next unit\n";
 
 /// No image, and nothing that is unpacked from one, may be larger than this.
 const SIZE_LIMIT: u64 = 4 << 30;

@@ -51,6 +51,10 @@ impl LineTable {
         Ok(table)
     }
 
+    pub(crate) fn file_of(&self, row: &Row) -> Option<&String> {
+        self.files.get(row.file.checked_sub(1)?)
+    }
+
     fn add_rows(&mut self, mut program: gimli::IncompleteLineProgram<Slice>) -> gimli::Result<()> {
         let mut instructions = program.header().instructions();
         let mut state = LineRow::new(program.header());

@@ -1,5 +1,8 @@
 //! Reduces a function to how values flow between its registers and parameter words.
 
+use std::sync::Arc;
+
+use ptx::openmp::Globalized;
 use ptx::{Body, FunctionId, InstId, Instruction, Module, Opcode, Operand, RegId, Space, Symbol, Type, VarId};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -66,6 +69,7 @@ pub struct Flow<'a> {
     pub results: Vec<(Slot, Node)>,
     pub calls: Vec<CallSite>,
     pub arguments: FxHashMap<InstId, usize>,
+    pub globalized: Arc<Globalized>,
     constant: Node,
     words: FxHashMap<VarId, Vec<(i64, Node)>>,
     /// The variables whose words come with tags.
@@ -89,6 +93,7 @@ impl<'a> Flow<'a> {
             results: Vec::new(),
             calls: Vec::new(),
             arguments: argument_loads(module, id, body),
+            globalized: Arc::new(module.globalized(id)),
             words: FxHashMap::default(),
             handed: vec![false; body.variables.len()],
             frame_pointers: body.declarations.iter().filter(|d| is_frame_pointer(&d.name)).map(|d| d.first).collect(),
@@ -204,6 +209,9 @@ impl<'a> Flow<'a> {
             return;
         }
         let Some(destination) = instruction.destination() else { return };
+        if let Some(variable) = destination.reg().filter(|_| self.globalized.on_stack.contains_key(&at)) {
+            return self.define(Some(at), variable.index(), Rule::Arrives);
+        }
         let body = self.body;
         destination.for_each_reg(&mut |reg| {
             if body.reg_type(reg).is_integer() {

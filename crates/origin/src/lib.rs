@@ -17,7 +17,9 @@ mod plan;
 mod solve;
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use ptx::openmp::Globalized;
 use ptx::{FunctionId, InstId, Module, ParseError, RegId, Symbol, VarId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -92,6 +94,8 @@ pub struct Plan {
     pub returned: Vec<Origin>,
     /// Every direct call of a defined function.
     pub calls: FxHashMap<InstId, CallTags>,
+    /// A pointer that one of these instructions makes arrives there, as if from memory.
+    pub globalized: Arc<Globalized>,
     steps: FxHashMap<InstId, Vec<Step>>,
     pointers: FxHashMap<(InstId, usize), Pointer>,
     arguments: FxHashMap<InstId, usize>,

@@ -171,6 +171,7 @@ impl<'a> Planner<'a> {
             received: self.received().map(|(_, tag)| tag).collect(),
             returned: self.returned().map(|(_, node)| self.origin(node)).collect(),
             arguments: flow.arguments.clone(),
+            globalized: flow.globalized.clone(),
             ..Plan::default()
         };
         for (&(at, operand, base), &tagged) in flow.accesses.iter().zip(&self.bases) {

@@ -9,8 +9,59 @@ const LONGEST_ARGUMENTS: usize = 24;
 const LONGEST_PARAMETERS: usize = 64;
 const ANONYMOUS: &str = "(anonymous namespace)";
 
+/// How the file names of clang's OpenMP runtime for devices begin.
+pub const OFFLOAD_RUNTIME: &str = "libomptarget";
+const REGION: &str = "target region in `";
+
+/// For a library's file name.
+pub fn is_openmp_runtime(file: &str) -> bool {
+    file.starts_with(OFFLOAD_RUNTIME) || file.starts_with("libomp.so")
+}
+
+/// A target region of OpenMP, as clang's name for its kernel describes it.
+pub struct Region<'a> {
+    /// Mangled.
+    pub function: &'a str,
+    pub line: u32,
+}
+
+impl Region<'_> {
+    pub fn of(symbol: &str) -> Option<Region<'_>> {
+        // Two numbers identify the file.
+        let rest = symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?;
+        rest.rmatch_indices("_l").find_map(|(at, _)| {
+            let line = rest[at + 2..].split('_').next()?.parse().ok()?;
+            Some(Region { function: &rest[..at], line })
+        })
+    }
+
+    /// "target region in `f` at file.c:12".
+    pub fn title(&self, file: Option<&str>) -> String {
+        let place = file.map_or("line ".to_owned(), |path| format!("{}:", path.rsplit('/').next().unwrap_or(path)));
+        format!("{REGION}{}` at {place}{}", qualified(self.function), self.line)
+    }
+}
+
+/// What a function that clang has made for an OpenMP construct stands for.
+fn construct(symbol: &str) -> Option<String> {
+    match (Region::of(symbol), symbol.split_once("_omp_outlined")) {
+        (Some(region), _) => Some(format!("{REGION}{}`", qualified(region.function))),
+        (_, Some((function, _))) => Some(format!("parallel region in `{}`", qualified(function))),
+        _ => symbol.split_once("_$_internalized").map(|(function, _)| demangle(function)),
+    }
+}
+
+/// A function's short name as a sentence has it.
+pub fn quoted(kernel: &str) -> String {
+    let name = Region::of(kernel).map_or_else(|| shorten(kernel), |region| region.title(None));
+    if name.contains(" region in `") { format!("the {name}") } else { format!("`{name}`") }
+}
+
 /// The full name, with parameters but without the return type. A name that is not mangled comes back as it is.
 pub fn demangle(name: &str) -> String {
+    if let Some(construct) = construct(name) {
+        return construct;
+    }
     let Some(mangled) = mangled_part(name) else { return name.to_owned() };
     let options = DemangleOptions::new().no_return_type().recursion_limit(RECURSION_LIMIT);
     Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(RECURSION_LIMIT))
@@ -126,6 +177,17 @@ mod tests {
         assert_eq!(shorten("_Z4fillPff"), "fill(float*, float)");
         assert_eq!(shorten("_Z3sumIiLi256EEvPT_"), "sum<int, 256>(int*)");
         assert_eq!(shorten("Grid::operator<<(int)"), "Grid::operator<<(int)");
+    }
+
+    #[test]
+    fn openmp_constructs_are_named_after_their_functions() {
+        assert_eq!(
+            quoted("__omp_offloading_fe_9a__ZN4View5add_lEi_l14"),
+            "the target region in `View::add_l` at line 14"
+        );
+        assert_eq!(demangle("__omp_offloading_fe_9a_main_l26_1_omp_outlined"), "target region in `main`");
+        assert_eq!(demangle("count_omp_outlined_wrapper"), "parallel region in `count`");
+        assert_eq!(demangle("_Z1fi_$_internalized"), "f(int)");
     }
 
     #[test]

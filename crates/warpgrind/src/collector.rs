@@ -37,6 +37,7 @@ pub struct Collector<'a> {
     breakpoints: HashSet<Vec<Frame>>,
     failures: Vec<Failure>,
     reached_cuda: bool,
+    offloads: bool,
 }
 
 impl<'a> Collector<'a> {
@@ -57,6 +58,7 @@ impl<'a> Collector<'a> {
             breakpoints: HashSet::new(),
             failures: Vec::new(),
             reached_cuda: false,
+            offloads: false,
         }
     }
 
@@ -108,6 +110,7 @@ impl<'a> Collector<'a> {
             unchecked: self.unchecked,
             fatal: self.failures,
             reached_cuda: self.reached_cuda,
+            offloads: self.offloads,
         }
     }
 
@@ -132,6 +135,7 @@ impl<'a> Collector<'a> {
     fn handle(&mut self, event: Event) {
         match event {
             Event::ReachedCuda => self.reached_cuda = true,
+            Event::Offloads => self.offloads = true,
             Event::Finding { id, finding, test } => self.add_finding(id, *finding, test),
             Event::Repeat { id, count } => {
                 if let Some(&group) = self.group_of.get(&id) {

@@ -101,7 +101,9 @@ impl Libraries {
             Driver::Real(_) => [appended("LD_PRELOAD", audit), prepended("LD_LIBRARY_PATH", self.driver_folder())],
         };
         // AddressSanitizer refuses to start behind a preloaded library, in case that replaces `malloc`.
-        vec![first, second, appended("ASAN_OPTIONS", "verify_asan_link_order=0")]
+        // OpenMP's runtime would keep small sections in a pool, and hand them out again with their old contents.
+        let no_pool = ("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD", "0".into());
+        vec![first, second, appended("ASAN_OPTIONS", "verify_asan_link_order=0"), no_pool]
     }
 }
 

@@ -33,7 +33,7 @@ impl Symbols {
                     (Some(path), Some(offset)) => {
                         let binary = self.binaries.entry(path.clone()).or_insert_with(|| Binary::open(path));
                         // A return address may belong to the next line already; the byte before it is the call's.
-                        binary.frames(frame, offset.saturating_sub(1))
+                        binary.frames(frame, binary.with_line(offset.saturating_sub(1)))
                     }
                     _ => vec![frame.clone()],
                 };
@@ -64,6 +64,15 @@ struct Binary {
 impl Binary {
     fn open(path: &str) -> Self {
         Self { debug_info: Loader::new(path).ok(), contents: map(path) }
+    }
+
+    /// The address, or else the nearest before it in its function that has a line. clang gives none to some calls.
+    fn with_line(&self, address: u64) -> u64 {
+        const FARTHEST: usize = 1024;
+        let line = |at: u64| Some(self.debug_info.as_ref()?.find_location(at).ok()??.line);
+        let mut covered = (0..=address).rev().take(FARTHEST).map_while(|at| Some((at, line(at)?)));
+        let found = covered.find(|(_, line)| line.is_some_and(|line| line != 0)).map(|(at, _)| at);
+        found.filter(|&at| at == address || self.symbol(at) == self.symbol(address)).unwrap_or(address)
     }
 
     /// Columns are left out: the host compiler sees text that nvcc has rewritten, with the lines kept but not those.

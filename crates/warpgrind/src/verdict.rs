@@ -27,6 +27,8 @@ pub struct Outcome {
     /// The failures that were met while the program ran.
     pub fatal: Vec<Failure>,
     pub reached_cuda: bool,
+    /// The program has target regions of OpenMP.
+    pub offloads: bool,
 }
 
 impl Outcome {
@@ -53,13 +55,21 @@ impl Outcome {
             failures.push(Failure::new(
                 "the program never reached CUDA, so nothing was checked",
                 "make sure that it gets as far as using the GPU, that it is linked dynamically, and that no wrapper \
-                 clears its LD_* and WARPGRIND_* environment variables",
+                 clears its LD_* and WARPGRIND_* environment variables; OpenMP runs on the host unless it is built \
+                 with `--offload-arch` and OMP_TARGET_OFFLOAD allows it",
+            ));
+        } else if self.offloads && launches == 0 && failures.is_empty() {
+            failures.push(Failure::new(
+                "no target region ran on the device, so nothing was checked",
+                "unless the program never reaches one, they ran on the host; look at OMP_TARGET_OFFLOAD, \
+                 OMP_DEFAULT_DEVICE and `if` clauses, and give clang 19 the `--cuda-path` of CUDA 12",
             ));
         } else if launches > 0 && unchecked_launches == launches && self.checks.any() && failures.is_empty() {
             failures.push(Failure::new(
                 "no launch could be checked",
                 "warpgrind needs the kernels' PTX; rebuild with `-lineinfo`, or with an `-arch` that keeps PTX, such as \
-                 `sm_90`. PyTorch's own kernels and those of NVIDIA's libraries cannot be checked",
+                 `sm_90`; clang keeps it with `-gline-tables-only`. PyTorch's own kernels and those of NVIDIA's \
+                 libraries cannot be checked",
             ));
         }
         failures
@@ -69,7 +79,11 @@ impl Outcome {
     pub fn remarks(&self) -> Vec<String> {
         let kernels = self.unchecked_by_short_name();
         let describe = |Unchecked { kernel, launches, reason }: &Unchecked| {
-            format!("`{kernel}` was not checked in {}: {reason}", counted(*launches, "launch", "launches"))
+            format!(
+                "{} was not checked in {}: {reason}",
+                names::quoted(kernel),
+                counted(*launches, "launch", "launches")
+            )
         };
         let mut remarks: Vec<_> = kernels.iter().take(MOST_UNCHECKED_LISTED).map(describe).collect();
         if kernels.len() > MOST_UNCHECKED_LISTED {
@@ -166,6 +180,7 @@ mod tests {
             unchecked: Vec::new(),
             fatal: Vec::new(),
             reached_cuda: true,
+            offloads: false,
         }
     }
 

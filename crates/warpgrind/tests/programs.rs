@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Trial};
 
 use report::wire::Check;
-use support::{Marker, Run};
+use support::{Marker, Run, header};
 
 const ENGINES: [(&str, &[&str]); 2] = [("cpu", support::CPU), ("gpu", support::GPU)];
 
@@ -104,9 +104,4 @@ fn builds(text: &str) -> Vec<(&'static str, Vec<&str>)> {
         builds.push(("debug", [&flags[..], &["-G"]].concat()));
     }
     builds
-}
-
-/// The words on the lines that start with `prefix`.
-fn header<'a>(text: &'a str, prefix: &str) -> Vec<&'a str> {
-    text.lines().filter_map(|line| line.strip_prefix(prefix)).flat_map(str::split_whitespace).collect()
 }

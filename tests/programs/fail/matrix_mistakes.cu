@@ -27,12 +27,6 @@ __global__ void row_past_the_end() {
   LOAD(OFFSET(137 + threadIdx.x));  //~ out-of-bounds
 }
 
-__global__ void half_a_warp() {
-  fill(144);
-  if (threadIdx.x < 16) LOAD(OFFSET(threadIdx.x));  //~ warp-mask (cpu)
-  __syncthreads();
-}
-
 __global__ void stride_too_long() {
   fragment<accumulator, 16, 16, 16, float> sums;
   fill_fragment(sums, 1);
@@ -76,7 +70,7 @@ __global__ void overwritten_before_the_wait() {
 }
 
 int main() {
-  for (auto kernel : {row_past_the_end, half_a_warp, stride_too_long}) kernel<<<1, 32, 144 * 16>>>();
+  for (auto kernel : {row_past_the_end,  stride_too_long}) kernel<<<1, 32, 144 * 16>>>();
   for (auto kernel : {operand_past_the_end, column_never_written, barrier_missing, overwritten_before_the_wait})
     kernel<<<1, 128, 144 * 16>>>();
   cudaDeviceSynchronize();

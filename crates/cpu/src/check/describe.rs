@@ -20,6 +20,15 @@ pub fn describe(cx: &Cx, window: &Window) -> Object {
             ObjectKind::Variable { name: kernel.shared.variables[index as usize].name.clone(), space: Space::Shared }
         }
         What::DynamicShared => ObjectKind::DynamicShared,
+        What::Globalized => ObjectKind::Globalized {
+            declared: cx
+                .block
+                .shared
+                .pieces
+                .get(&window.start)
+                .map(|(_, declared)| declared.to_vec())
+                .unwrap_or_default(),
+        },
         What::Array(function) => stack(function, false),
         What::Frame(function) => stack(function, true),
         What::Parameters => ObjectKind::Parameters,

@@ -104,7 +104,8 @@ fn judge(cx: &mut Cx, site: &Site, raw: u64, tag: u64, lane: Mask) -> Verdict {
 /// Whether an access outside its owner is to be checked against the object that it hits instead.
 fn may_leave(site: &Site, tag: u64, owner: &Window, hit: &Window, address: u64) -> bool {
     // A pointer that arrived at the very start of an array may be the end pointer of the one before.
-    let may_be_end_pointer = tag == owner.start && address < owner.start && matches!(owner.what, What::Array(_));
+    let may_be_end_pointer =
+        tag == owner.start && address < owner.start && matches!(owner.what, What::Array(_) | What::Globalized);
     (site.loose || may_be_end_pointer) && hit.holds(address, site.size) && (hit.live || owner.live)
 }
 
@@ -143,11 +144,6 @@ fn stray(cx: &Cx, site: &Site, raw: u64, tag: u64) -> Cause {
     if raw >= NULL_PAGE && (tag >= NULL_PAGE || site.loose && raw >> 32 != 0) {
         return Cause::WildPointer;
     }
-    let heap = cx.launch.device.heap.lock();
-    match heap.refusal.as_ref().filter(|_| !site.from_host && (tag < NULL_PAGE || tag == tag::UNKNOWN)) {
-        Some(refusal) => {
-            Cause::HeapExhausted { requested: refusal.size, heap_size: heap.limit, malloc: refusal.stack.to_vec() }
-        }
-        None => Cause::NullPointer,
-    }
+    let may_be_refused = !site.from_host && (tag < NULL_PAGE || tag == tag::UNKNOWN);
+    may_be_refused.then(|| cx.launch.device.heap.lock().shortage()).flatten().unwrap_or(Cause::NullPointer)
 }

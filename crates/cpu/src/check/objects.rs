@@ -25,6 +25,15 @@ pub fn owner(cx: &mut Cx, tag: u64, lanes: Mask) -> Option<Window> {
     let flags = tag & tag::FLAGS;
     let address = if matches!(flags, tag::EXACT | tag::FRAME) { tag % (1 << tag::VIEW_SHIFT) } else { tag };
     let found = hit(cx, address, lanes)?;
+    if let Some(&(size, _)) = cx.block.shared.pieces.get(&tag) {
+        return Some(Window {
+            start: tag,
+            size,
+            host: found.host + (tag - found.start) as usize,
+            what: What::Globalized,
+            ..found
+        });
+    }
     let (What::Frame(function), true, false) = (found.what, found.live, flags == tag::FRAME) else {
         return Some(found);
     };

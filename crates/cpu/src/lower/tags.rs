@@ -22,6 +22,7 @@ impl Lowering<'_> {
     /// Lowers an instruction, and then the steps that follow it.
     pub(super) fn with_tags(&mut self, lower: impl FnOnce(&mut Self) -> Result) -> Result {
         lower(self)?;
+        ops::globalized::follow(self, self.body.instruction(self.at))?;
         let steps = if self.tracks_origins() { self.plan.steps_after(self.at) } else { &[] };
         steps.iter().try_for_each(|step| self.step(step))
     }
@@ -109,7 +110,7 @@ impl Lowering<'_> {
         let site = Site {
             offset: *offset,
             loose: pointer.loose,
-            semantics: Semantics::of(&instruction.mnemonic),
+            semantics: Semantics::of_access(instruction),
             from_host: matches!(pointer.origin, Origin::Argument(_)),
             ..Site::plain(kind, space, self.kernel.base_of(space), size)
         };

@@ -1,12 +1,16 @@
 //! The heap behind device `malloc` and `free`.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use host::ThreadId;
+use host::heap::{self, Refusal, Shortage};
+use host::{Cause, Fault, Geometry, ThreadId};
 use ptx::SourceFrame;
 
+use super::demand::Demand;
 use super::{Backing, HEAP_BASE, Settles, Shadow, ShadowRef, Store, Tracking, What, Window};
+use crate::run::MULTIPROCESSORS;
 
 pub type Stack = Arc<[SourceFrame]>;
 
@@ -18,21 +22,30 @@ const GAP: u64 = 256;
 pub struct Block {
     pub size: u64,
     pub thread: ThreadId,
+    /// The number of the launch that made it.
+    launch: u64,
+    is_globalized: bool,
     pub allocated: Stack,
     pub freed: Option<Stack>,
 }
 
-/// A `malloc` that returned null.
-#[derive(Clone, Debug)]
-pub struct Refusal {
+/// A call of `malloc`.
+pub struct Request<'a> {
     pub size: u64,
-    pub stack: Stack,
+    pub thread: ThreadId,
+    pub stack: &'a Stack,
+    pub is_globalized: bool,
 }
 
 /// Blocks are handed out in a ring many times the limit's size, so a freed one stays recognisable for long.
 pub struct Heap {
     pub limit: u64,
-    pub refusal: Option<Refusal>,
+    /// Those of the last launch that had any, each with the first thread that was refused, and that launch's number.
+    refusals: (Vec<(Refusal, u32)>, u64),
+    /// The globalized variables that the running launch has taken.
+    traffic: Vec<Fault>,
+    launch: u64,
+    demand: Demand,
     tracking: Tracking,
     ring: Option<(Store, u64)>,
     /// By offset in the ring.
@@ -43,18 +56,84 @@ pub struct Heap {
 
 impl Heap {
     pub fn new(limit: u64, tracking: Tracking) -> Heap {
-        Heap { limit, refusal: None, tracking, ring: None, blocks: BTreeMap::new(), next: GAP, used: 0 }
+        let (refusals, traffic, launch, demand) = Default::default();
+        Heap {
+            limit,
+            refusals,
+            traffic,
+            launch,
+            demand,
+            tracking,
+            ring: None,
+            blocks: BTreeMap::new(),
+            next: GAP,
+            used: 0,
+        }
+    }
+
+    /// Without `is_checked`, the kernel may be one of the GPU engine's.
+    pub fn start_launch(&mut self, number: u64, geometry: Geometry, is_checked: bool) {
+        self.launch = number;
+        self.demand = Demand::new(heap::resident_blocks(geometry, MULTIPROCESSORS), !is_checked);
+    }
+
+    /// Completes the faults of a launch with all that it was refused, and adds its traffic.
+    pub fn finish_launch(&mut self, faults: &mut Vec<Fault>) {
+        for fault in faults.iter_mut().filter(|fault| matches!(fault.cause, Cause::HeapExhausted(_))) {
+            self.shortage().into_iter().for_each(|complete| fault.cause = complete);
+        }
+        faults.append(&mut self.traffic);
+    }
+
+    /// The cause of a null pointer, if `malloc` has returned one. The largest request gets the blame.
+    pub fn shortage(&self) -> Option<Cause> {
+        let mut refusals: Vec<Refusal> = self.refusals.0.iter().map(|(refusal, _)| refusal.clone()).collect();
+        refusals.sort_by_cached_key(|own| {
+            (Reverse(own.size), own.stack.iter().map(|frame| frame.line).collect::<Vec<_>>())
+        });
+        let shortage = Shortage { heap_size: self.limit, multiprocessors: MULTIPROCESSORS, refusals };
+        (!shortage.refusals.is_empty()).then(|| Cause::HeapExhausted(Box::new(shortage)))
+    }
+
+    fn refuse(&mut self, &Request { size, thread, stack, is_globalized }: &Request) {
+        let (all, launch) = &mut self.refusals;
+        if std::mem::replace(launch, self.launch) != self.launch {
+            all.clear();
+        }
+        match all.iter_mut().find(|(own, _)| *own.stack == **stack) {
+            Some((own, first)) => {
+                (own.size, own.is_per_thread) = (own.size.max(size), own.is_per_thread || *first != thread.thread)
+            }
+            None => {
+                all.push((Refusal { size, stack: stack.to_vec(), is_globalized, is_per_thread: false }, thread.thread))
+            }
+        }
+    }
+
+    fn count_traffic(&mut self, &Request { size, thread, stack, .. }: &Request) {
+        let cause = Cause::Globalized { size };
+        match self.traffic.iter_mut().find(|own| own.cause == cause && *own.stack == **stack) {
+            Some(own) => own.count += 1,
+            None => self.traffic.push(crate::check::fault(cause, stack, thread)),
+        }
     }
 
     /// The block's address, or zero.
-    pub fn malloc(&mut self, size: u64, thread: ThreadId, stack: &Stack) -> u64 {
-        let fits = size <= self.limit && self.used + size.max(1).next_multiple_of(ALIGNMENT) <= self.limit;
+    pub fn malloc(&mut self, request: &Request) -> u64 {
+        let &Request { size, thread, stack, is_globalized } = request;
+        let fits = self.demand.take(thread, heap::footprint(size), self.limit.saturating_sub(self.used));
         let Some(offset) = fits.then(|| self.find_room(size)).flatten() else {
-            self.refusal = Some(Refusal { size, stack: stack.clone() });
+            self.refuse(request);
             return 0;
         };
-        self.used += size.max(1).next_multiple_of(ALIGNMENT);
-        self.blocks.insert(offset, Block { size, thread, allocated: stack.clone(), freed: None });
+        if is_globalized {
+            self.count_traffic(request);
+        }
+        self.used += heap::footprint(size);
+        self.blocks.insert(
+            offset,
+            Block { size, thread, launch: self.launch, is_globalized, allocated: stack.clone(), freed: None },
+        );
         if let Some((ring, _)) = &self.ring {
             let (start, end) = (offset as usize, (offset + size) as usize);
             ring.renew(start..end);
@@ -68,7 +147,7 @@ impl Heap {
     fn find_room(&mut self, size: u64) -> Option<u64> {
         if self.ring.is_none() {
             // Even the smallest blocks, with their gaps, reach the limit before they fill the ring.
-            let length = self.limit.saturating_mul(2 + GAP / ALIGNMENT).clamp(64 << 20, 1 << 38);
+            let length = self.limit.saturating_mul(6).clamp(64 << 20, 1 << 38);
             let settles = self.tracking.follows_undefined.then_some(Settles::Never);
             let ring = Store::over(Backing::mapped(length, false)?, length, settles)?;
             let host = ring.address();
@@ -95,12 +174,21 @@ impl Heap {
         let block = self.blocks.get_mut(&address.wrapping_sub(HEAP_BASE));
         let Some(block) = block.filter(|block| block.freed.is_none()) else { return false };
         block.freed = Some(stack.clone());
-        self.used -= block.size.max(1).next_multiple_of(ALIGNMENT);
+        self.used -= heap::footprint(block.size);
+        if block.launch == self.launch {
+            self.demand.give_back(block.thread, heap::footprint(block.size));
+        }
         true
     }
 
     pub fn block(&self, start: u64) -> Option<&Block> {
         self.blocks.get(&start.wrapping_sub(HEAP_BASE))
+    }
+
+    /// Whether an address is in a block that is no globalized variable.
+    pub fn holds_plain_block(&self, address: u64) -> bool {
+        let found = self.neighbours(address).find(|block| block.contains(address));
+        found.and_then(|found| self.block(found.start)).is_some_and(|block| !block.is_globalized)
     }
 
     pub fn live_blocks(&self) -> impl Iterator<Item = &Block> {

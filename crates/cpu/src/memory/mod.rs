@@ -4,6 +4,7 @@
 //! Every access goes through the [`Window`] of the object that it is checked against.
 
 mod backing;
+mod demand;
 pub mod heap;
 pub mod map;
 pub mod raw;
@@ -76,6 +77,8 @@ pub enum What {
     Frame(FunctionId),
     Parameters,
     Heap,
+    /// A variable on the shared stack of OpenMP's runtime.
+    Globalized,
     /// The driver's scratch memory for a cooperative launch.
     Workspace,
 }

@@ -53,7 +53,14 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
             operation.run(cx, op, &located, turn.is_some());
         }),
     };
+    let order =
+        race::Semantics::lost_by(lowering.kernel.module(), instruction).filter(|_| lowering.kernel.races.is_some());
+    let fence = |lowering: &mut Lowering| {
+        order.inspect(|&order| lowering.emit(Handler::new(move |cx, _| race::fence(cx, order)), &[], &[]));
+    };
+    fence(lowering);
     lowering.emit(run.with(Flow::Own), &ins, &outs);
+    fence(lowering);
     Ok(())
 }
 

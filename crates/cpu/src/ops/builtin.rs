@@ -8,6 +8,7 @@ use super::special::coordinates;
 use crate::check::{self, Site, locate, tag};
 use crate::code::{Handler, Op, Value};
 use crate::lower::{Lowering, Result, unsupported};
+use crate::memory::heap::Request;
 use crate::run::{Cx, LANES, lanes};
 
 /// Longer strings are cut, so that one without its terminator ends.
@@ -16,7 +17,10 @@ const LONGEST_STRING: usize = 1 << 20;
 pub fn call(lowering: &mut Lowering, name: &str, arguments: &[Value], results: &[Value]) -> Result {
     let run = match (name, arguments.len()) {
         ("vprintf", 2) => each_lane(print),
-        ("malloc", 1) => each_lane(malloc),
+        ("malloc", 1) => {
+            let is_globalized = lowering.plan.globalized.on_heap.contains(&lowering.at);
+            each_lane(move |cx, op, lane| malloc(cx, op, lane, is_globalized))
+        }
         ("free", 1) => each_lane(free),
         ("__assertfail", 5) => Handler::new(assertion_failed),
         _ if name.starts_with("cuda") || name.starts_with("__cudaCDP") => {
@@ -24,6 +28,12 @@ pub fn call(lowering: &mut Lowering, name: &str, arguments: &[Value], results: &
         }
         _ => return unsupported(format!("`{name}` is defined in none of the program's PTX")),
     };
+    // Without checks, the kernel may be one of OpenMP's that the GPU engine has rewritten.
+    if matches!(name, "malloc" | "free")
+        && (lowering.kernel.module().is_openmp() || !lowering.kernel.layout.checks.any())
+    {
+        lowering.emit_waiting(Handler::new(take_time), &[], &[]);
+    }
     lowering.emit(run, arguments, results);
     if name == "__assertfail" {
         lowering.exit();
@@ -31,7 +41,7 @@ pub fn call(lowering: &mut Lowering, name: &str, arguments: &[Value], results: &
     Ok(())
 }
 
-fn each_lane(call: fn(&mut Cx, &Op, usize) -> u64) -> Handler {
+fn each_lane(call: impl Fn(&mut Cx, &Op, usize) -> u64 + Send + Sync + 'static) -> Handler {
     Handler::new(move |cx, op| {
         let (active, mut results) = (cx.mask, [0; LANES]);
         for lane in lanes(active) {
@@ -75,9 +85,25 @@ fn print(cx: &mut Cx, op: &Op, lane: usize) -> u64 {
     count
 }
 
-fn malloc(cx: &mut Cx, op: &Op, lane: usize) -> u64 {
-    let stack = check::source_stack(cx, op.instruction);
-    cx.launch.device.heap.lock().malloc(cx.registers.lane(op.ins[0], lane), cx.thread(lane), &stack)
+/// Lets the block's other gangs go first. OpenMP's runtime counts on the heap being slow: all threads have looked at a
+/// table before the one that makes or frees it is back.
+fn take_time(cx: &mut Cx, _: &Op) {
+    // A seed makes warps sit out rounds at random.
+    let rounds = if cx.worker.dice.is_some() { 32 } else { 1 };
+    let (waiting, turns) = &mut cx.gang.at_heap;
+    *turns = if cx.mask & !*waiting == 0 { *turns + 1 } else { 0 };
+    if *turns < rounds && cx.launch.threads > 32 {
+        *waiting |= cx.mask;
+        cx.gang.yielded |= cx.mask;
+        cx.stalled = true;
+    } else {
+        *waiting &= !cx.mask;
+    }
+}
+
+fn malloc(cx: &mut Cx, op: &Op, lane: usize, is_globalized: bool) -> u64 {
+    let (size, stack) = (cx.registers.lane(op.ins[0], lane), &check::source_stack(cx, op.instruction));
+    cx.launch.device.heap.lock().malloc(&Request { size, thread: cx.thread(lane), stack, is_globalized })
 }
 
 fn free(cx: &mut Cx, op: &Op, lane: usize) -> u64 {

@@ -9,6 +9,7 @@ mod convert;
 mod copy;
 mod float;
 mod fp8;
+pub mod globalized;
 mod half;
 mod integer;
 mod lanewise;

@@ -214,7 +214,7 @@ fn in_object(
         races.has_gaps.store(true, Relaxed);
     }
     if !core.conflicts.is_empty() {
-        verdict::report(cx, site, object, at);
+        verdict::report(cx, site, located, object, at);
     }
     true
 }

@@ -26,7 +26,8 @@ pub struct Line {
     whole: Records,
     /// The bytes in each cell, as a power of two, if the line is split.
     shift: Option<u8>,
-    has_gaps: bool,
+    /// The words whose cells have dropped a record.
+    gaps: u32,
     cells: Vec<Records>,
 }
 
@@ -78,7 +79,7 @@ impl Line {
     #[inline(always)]
     fn renew(&mut self, epoch: u64) {
         if self.epoch != epoch {
-            (self.epoch, self.shift, self.has_gaps) = (epoch, None, false);
+            (self.epoch, self.shift, self.gaps) = (epoch, None, 0);
             self.whole.clear();
         }
     }
@@ -157,7 +158,7 @@ impl Line {
         size: usize,
         is_silent: impl Fn() -> bool,
     ) {
-        let (had_gaps, mut has_gaps) = (self.has_gaps && self.epoch == judge.epoch, false);
+        let (had_gaps, mut has_gaps) = (self.gaps & words(offset, size) != 0 && self.epoch == judge.epoch, false);
         for cell in self.cells(judge, offset, size) {
             let is_spared = judge.spares_silent && new.kind().is_store() && is_unchanged(cell) && is_silent();
             let new = if is_spared { new.with(Kind::SILENT) } else { new };
@@ -167,7 +168,7 @@ impl Line {
                 has_gaps |= judge_cell(cell, judge, new, address, &is_silent);
             }
         }
-        self.has_gaps |= has_gaps;
+        self.gaps |= if has_gaps { words(offset, size) } else { 0 };
         judge.met_gaps |= had_gaps && new.kind().contains(Kind::WRITES) && !new.kind().contains(Kind::STRONG);
     }
 
@@ -200,9 +201,15 @@ impl Line {
             cell.retain(|old| !(new.kind().covers(old.kind()) && (is_own(old) || !is_open(old))));
             has_gaps |= insert(cell, judge, new);
         }
-        self.has_gaps |= has_gaps;
+        self.gaps |= if has_gaps { words(offset, size) } else { 0 };
         true
     }
+}
+
+/// A bit for each word of a line that some bytes touch.
+#[inline(always)]
+fn words(offset: usize, size: usize) -> u32 {
+    u32::MAX.unbounded_shl(offset as u32 / 4) & !u32::MAX.unbounded_shl((offset + size).div_ceil(4) as u32)
 }
 
 /// Whether the bytes are still as they were before the launch.

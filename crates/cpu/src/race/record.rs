@@ -1,7 +1,7 @@
 //! What is remembered of an access, and which sorts of access conflict.
 
 use host::{AccessKind, OtherAccess, ThreadId};
-use ptx::{Mnemonic, Opcode};
+use ptx::{Instruction, Mnemonic, Module, Opcode, Space};
 
 use crate::check::Site;
 use crate::kernel::Kernel;
@@ -40,6 +40,19 @@ impl Semantics {
             is_swap: mnemonic.has("cas"),
             is_unrecorded: false,
         }
+    }
+
+    /// Like [`Semantics::of`]. An atomic that only loads is spared by plain loads, as a swap is.
+    pub fn of_access(instruction: &Instruction) -> Semantics {
+        let own = Semantics::of(&instruction.mnemonic);
+        Semantics { is_swap: own.is_swap || ptx::idioms::only_loads(instruction), ..own }
+    }
+
+    /// The fence that belongs on both sides of an atomic whose order the compiler has dropped.
+    pub fn lost_by(module: &Module, instruction: &Instruction) -> Option<Semantics> {
+        let scope = if instruction.mnemonic.space() == Space::Shared { Scope::Block } else { Scope::Device };
+        let fence = Semantics { scope: Some(scope), acquires: true, releases: true, ..Semantics::default() };
+        (ptx::openmp::may_have_lost_order(instruction) && module.is_openmp()).then_some(fence)
     }
 
     /// For a read of shared memory that no one thread makes, and that any of a warpgroup may wait for. It races with

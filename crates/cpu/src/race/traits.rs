@@ -66,7 +66,7 @@ impl Traits {
             traits.polls_volatile |= polls_volatile(body);
             let mut written = Vec::new();
             for (at, instruction) in body.numbered() {
-                traits.note_order(instruction);
+                traits.note_order(module, instruction);
                 instruction.for_each_symbol(|symbol| traits.note_view(module, symbol));
                 let address = match instruction.opcode() {
                     Opcode::St | Opcode::Red | Opcode::Cp | Opcode::Wmma => 0,
@@ -83,8 +83,9 @@ impl Traits {
         Ok(traits)
     }
 
-    fn note_order(&mut self, instruction: &Instruction) {
-        let (mnemonic, semantics) = (&*instruction.mnemonic, Semantics::of(&instruction.mnemonic));
+    fn note_order(&mut self, module: &Module, instruction: &Instruction) {
+        let mnemonic = &*instruction.mnemonic;
+        let semantics = Semantics::lost_by(module, instruction).unwrap_or_else(|| Semantics::of(mnemonic));
         let counts_threads = instruction.sources().len() > 1 + usize::from(mnemonic.has("red"));
         let reach = match (mnemonic.opcode, semantics.scope.filter(|_| semantics.releases)) {
             (Opcode::Mbarrier, _) => Reach::Block,
@@ -141,11 +142,14 @@ impl Traits {
         }
     }
 
-    /// Whether a site is a load that threads may make without the source asking them to.
+    /// Whether a site is a load that threads may make without the source asking them to, or whose value they
+    /// only take as a hint.
     pub fn is_speculated(&self, module: &Module, site: u32) -> bool {
         *self.speculated.lock().entry(site).or_insert_with(|| {
             let first = self.calls_of(site).first().and_then(|&(function, at)| Some((module.body(function).ok()?, at)));
-            first.is_some_and(|(body, at)| derived::may_be_speculated(body, body.instruction(at)))
+            first.is_some_and(|(body, at)| {
+                derived::may_be_speculated(body, body.instruction(at)) || module.is_idle_look(body, at)
+            })
         })
     }
 

@@ -8,28 +8,43 @@ use super::history::Watch;
 use super::line::Conflict;
 use super::record::{Kind, Record};
 use super::traits::{self, Reach};
-use crate::check::{self, Charge, Site, Sort};
+use crate::check::{self, Charge, Located, Site, Sort};
 use crate::memory::heap::Stack;
 use crate::memory::{SHARED_BASE, Shadow};
 use crate::run::{Cx, LANES, Mask};
 
 /// A fault's access and object, from an address in the host.
 pub fn with_access(cx: &mut Cx, charge: Charge, site: &Site, object: &Shadow, host: usize) -> Charge {
-    let address = match &object.watch {
+    let address = generic(cx, object, host);
+    let access = Some(Access { kind: site.kind, space: site.space, address, size: site.size });
+    Charge { access, object: check::variable_at(cx, address, cx.mask), ..charge }
+}
+
+fn generic(cx: &Cx, object: &Shadow, host: usize) -> u64 {
+    match &object.watch {
         Watch::Global(history) => history.start + (host - history.base) as u64,
         Watch::Shared(index) => {
             let window = cx.block.shared.windows()[*index];
             window.start + (host - window.host) as u64
         }
         Watch::None => SHARED_BASE,
-    };
-    let access = Some(Access { kind: site.kind, space: site.space, address, size: site.size });
-    Charge { access, object: check::variable_at(cx, address, cx.mask), ..charge }
+    }
+}
+
+/// When a thread first needs a state of its own, OpenMP's runtime makes a table on the heap and raises a flag in shared
+/// memory, with nothing to order either. The other threads find no state there, whether or not they see the flag.
+fn is_lazy_state(cx: &Cx, site: &Site, located: &Located, object: &Shadow, conflict: &Conflict) -> bool {
+    let has_read = !(Kind::of(site) & conflict.earlier.kind()).contains(Kind::WRITES);
+    let place = located.lane(&cx.worker.locator, conflict.thread % LANES);
+    match object.watch {
+        Watch::Shared(_) => has_read && site.size == 4 && place.is_some_and(|place| place.read::<u32>() == 1),
+        _ => cx.launch.device.heap.lock().holds_plain_block(generic(cx, object, conflict.address)),
+    }
 }
 
 /// Reports the core's conflicts, which are all from one operation and one object.
 #[cold]
-pub fn report(cx: &mut Cx, site: &Site, object: &Shadow, at: InstId) {
+pub fn report(cx: &mut Cx, site: &Site, located: &Located, object: &Shadow, at: InstId) {
     let (mut conflicts, calls) = (std::mem::take(&mut cx.worker.races.conflicts), check::calls(cx, at));
     if cx.block.races.is_derailed || cx.block.races.order.is_exhausted() {
         return;
@@ -48,6 +63,9 @@ pub fn report(cx: &mut Cx, site: &Site, object: &Shadow, at: InstId) {
         earlier.kind().contains(Kind::WRITES)
             || !(is_read_before_signal(cx, earlier) || is_speculated(earlier.site()) || is_shuffled(conflict))
     });
+    if kernel.module().is_openmp() {
+        conflicts.retain(|conflict| !is_lazy_state(cx, site, located, object, conflict));
+    }
     let mut groups: Vec<(Conflict, Missing, Mask)> = Vec::new();
     for conflict in conflicts.drain(..) {
         let (missing, lane) = (missing(cx, Kind::of(site), &conflict), 1 << (conflict.thread % LANES));

@@ -158,7 +158,9 @@ fn check_places(cx: &mut Cx, met: &[Arrived]) {
         let splits_warp = a.gang == b.gang && warps(a.lanes).any(|(warp, _)| warp_mask(b.lanes, warp) != 0);
         a.calls.first() != b.calls.first() && (splits_warp || is_unnamed(a) && is_unnamed(b))
     };
-    if !counted.iter().any(|a| counted.iter().any(|b| diverge(a, b))) {
+    if !counted.iter().any(|a| counted.iter().any(|b| diverge(a, b)))
+        || cx.launch.kernel.module().is_openmp() && has_idle_tail(met)
+    {
         return;
     }
     cx.block.races.is_derailed = true;
@@ -175,6 +177,15 @@ fn check_places(cx: &mut Cx, met: &[Arrived]) {
     check::charge_thread(cx, &first.calls, Sort::Divergence, thread, |_, stack| {
         Charge::new(Cause::BarrierDivergence { groups }, stack)
     });
+}
+
+/// Whether the threads are at two places, the block's first ones at one and the rest at the other. Threads that a
+/// parallel region leaves idle go ahead to the barrier at its end, and so stand in at those inside it.
+fn has_idle_tail(met: &[Arrived]) -> bool {
+    let mut threads: Vec<_> =
+        met.iter().flat_map(|own| lanes(own.lanes).map(|lane| (own.gang, lane, own.calls.first()))).collect();
+    threads.sort_unstable();
+    threads.chunk_by(|a, b| a.2 == b.2).count() <= 2
 }
 
 /// Whether nothing that others could notice follows an instruction, in its function or in the callers.

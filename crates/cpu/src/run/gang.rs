@@ -61,6 +61,8 @@ pub struct Gang {
     /// How often lanes have stepped aside at a matrix instruction since the last one ran.
     pub deferrals: u32,
     pub leash: Leash,
+    /// The lanes that have stepped aside before `malloc` or `free`, and how often since the last of them came.
+    pub at_heap: (Mask, u32),
 }
 
 impl Frame {
@@ -89,7 +91,7 @@ impl Gang {
         self.spare.append(&mut self.frames);
         (self.index, self.yielded, self.last_serial, self.faults) = (index, 0, 0, 0);
         self.serials.clear();
-        (self.choosing, self.leash) = (0, Leash::default());
+        (self.choosing, self.at_heap, self.leash) = (0, (0, 0), Leash::default());
         self.exchanges.clear();
         self.push_frame(launch, code, lanes, None, 0)
     }

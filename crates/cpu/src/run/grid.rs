@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+pub use host::heap::{BLOCKS_PER_MULTIPROCESSOR, THREADS_PER_MULTIPROCESSOR};
 use host::{Cause, DriverError, Fault, Geometry, LaunchId, Waiting};
 use parking_lot::Mutex;
 use ptx::FunctionId;
@@ -20,10 +21,8 @@ use crate::probe::{Observer, Probe};
 use crate::race::{Footprint, LaunchRaces, waits};
 use crate::{Error, Outcome, Work};
 
-/// An H100's multiprocessors, and the threads and blocks that each holds at once.
+/// An H100's.
 pub const MULTIPROCESSORS: u32 = 132;
-pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
-pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
 
 /// The driver's scratch memory for grid synchronisation, whose address is in `%envreg1` and `%envreg2`.
 const WORKSPACE_SIZE: u64 = 256;
@@ -102,6 +101,7 @@ impl Runner {
         let workspace =
             geometry.cooperative.then(|| device.map.write().allocate(WORKSPACE_SIZE, What::Workspace)).flatten();
         self.launches += 1;
+        device.heap.lock().start_launch(self.launches, geometry, device.options.checks.any());
         // While this is held, no object is freed under the kernel.
         let objects = device.map.read();
         let launch = Launch {
@@ -157,6 +157,7 @@ impl Results {
             faults.push(fault);
             self.failure.get_or_insert(check::LAUNCH_FAILED);
         }
+        device.heap.lock().finish_launch(&mut faults);
         faults.iter_mut().for_each(|fault| fault.launch = launch);
         Outcome {
             faults,

@@ -1,8 +1,10 @@
 //! A block's shared memory. It serves one block after another.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Launch;
+use crate::memory::heap::Stack;
 use crate::memory::{Backing, SHARED_BASE, Settles, Shadow, What, Window};
 use crate::race::Watch;
 use crate::shared_layout::VariableId;
@@ -18,11 +20,28 @@ pub struct SharedMemory {
     launch: u64,
     /// Unique to this memory in this launch.
     pub tenancy: u64,
+    /// The live variables on the shared stack of OpenMP's runtime, by start, each with its size and declaration.
+    pub pieces: BTreeMap<u64, (u64, Stack)>,
 }
 
 impl SharedMemory {
     pub fn windows(&self) -> &[Window] {
         &self.windows
+    }
+
+    /// Makes part of a variable an object of its own, which nothing has written yet.
+    pub fn add_piece(&mut self, start: u64, size: u64, declared: &Stack) {
+        let Some(window) =
+            self.windows.iter().find(|window| u32::try_from(size).is_ok_and(|size| window.holds(start, size)))
+        else {
+            return;
+        };
+        let host = window.host + (start - window.start) as usize;
+        self.shadows
+            .iter()
+            .find(|shadow| shadow.reference() == window.shadow)
+            .inspect(|shadow| shadow.forget(host..host + size as usize));
+        self.pieces.insert(start, (size, declared.clone()));
     }
 
     /// Gets ready for a block. `None` if there is no room.
@@ -32,6 +51,7 @@ impl SharedMemory {
             self.tenancy = TENANCIES.fetch_add(1, Relaxed);
             self.lay_out(launch)?;
         }
+        self.pieces.clear();
         let (backing, _) = self.bytes.as_ref()?;
         for shadow in &self.shadows {
             let bytes = shadow.bytes();

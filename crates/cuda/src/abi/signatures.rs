@@ -24,6 +24,7 @@ signatures! {
     cuGetErrorName(error: u32, name: Out<Text>);
     cuGetErrorString(error: u32, text: Out<Text>);
     cuDeviceGetAttribute(value: Out<i32>, attribute: u32, device: i32);
+    cuDeviceGetCount(count: Out<i32>);
     cuDeviceGetName(name: Out<u8>, capacity: i32, device: i32);
     cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: i32);
     cuDeviceTotalMem_v2(bytes: Out<u64>, device: i32);
@@ -37,6 +38,7 @@ signatures! {
     cuCtxPopCurrent_v2(context: Out<Handle>);
     cuCtxGetDevice(device: Out<i32>);
     cuCtxSynchronize();
+    cuStreamGetCtx(stream: Handle, context: Out<Handle>);
     cuStreamCreate(stream: Out<Handle>, flags: u32);
     cuStreamSynchronize(stream: Handle);
     cuMemcpyDtoHAsync_v2(to: u64, from: u64, size: u64, stream: Handle);

@@ -1,6 +1,6 @@
 //! The PTX of a link's inputs, kept apart as units. They are joined when the result is loaded.
 
-use crate::source::{Problem, Source, UNIT_SEPARATOR};
+use crate::source::{Problem, Source};
 
 /// Only NVIDIA's device runtime calls this, and only its driver can link it.
 const DEVICE_RUNTIME_LANDMARK: &str = "__cuda_syscall_CGS_sync";
@@ -25,7 +25,7 @@ impl Linkage {
     }
 
     pub fn text(&self) -> String {
-        self.units.join(UNIT_SEPARATOR)
+        self.units.join(image::UNIT_SEPARATOR)
     }
 
     /// The cubin that these inputs were linked into, with their PTX.

@@ -86,8 +86,13 @@ pub(super) struct Entered {
 }
 
 pub(super) fn enter() -> Result<Entered> {
+    enter_or(|_| None)
+}
+
+/// `instead` may give a context for a thread that has none.
+pub(super) fn enter_or(instead: impl FnOnce(&State) -> Option<Handle>) -> Result<Entered> {
     let state = state();
-    let handle = state.current()?;
+    let handle = (top() == Handle(0)).then(|| instead(&state)).flatten().map_or_else(|| state.current(), Ok)?;
     state.usable(handle)?;
     Ok(Entered { state, handle })
 }

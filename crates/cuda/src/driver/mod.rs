@@ -131,6 +131,12 @@ fn arch() -> u32 {
     suit_arch(DEFAULT_ARCH)
 }
 
+/// Like [`suit_arch`], for images that each run on their own generation alone.
+pub fn pick_arch(images: &[u32]) {
+    let best = images.iter().copied().min_by_key(|arch| arch.abs_diff(DEFAULT_ARCH));
+    ARCH.get_or_init(|| process::settings().arch.or(best).unwrap_or(DEFAULT_ARCH));
+}
+
 /// Makes the device at least as new as `oldest`, unless the user has chosen or someone has already asked what it is.
 pub fn suit_arch(oldest: u32) -> u32 {
     *ARCH.get_or_init(|| process::settings().arch.unwrap_or(oldest.max(DEFAULT_ARCH)))

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use host::Handle;
 
-use super::context::{Entered, enter};
+use super::context::{Entered, enter, enter_or};
 use super::graph::{self, Operation};
 use super::state;
 use crate::abi::{self, Call, Entry, In, Out, entries};
@@ -23,7 +23,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamWaitEvent => wait_for_event,
     cuStreamGetFlags => |stream, flags: Out<u32>| flags.set(enter()?.stream(stream)?.flags),
     cuStreamGetPriority => |stream, priority: Out<i32>| priority.set(enter()?.stream(stream)?.priority),
-    cuStreamGetCtx => |stream, context: Out<Handle>| context.set(enter()?.stream(stream)?.context),
+    cuStreamGetCtx => |stream, context: Out<Handle>| context.set(enter_for(stream)?.stream(stream)?.context),
     cuStreamGetDevice => |stream, device: Out<i32>| check(stream).and_then(|()| device.set(0)),
     cuStreamGetId => |stream, id: Out<Handle>| check(stream).and_then(|()| id.set(stream)),
     cuCtxGetStreamPriorityRange => priority_range,
@@ -77,18 +77,26 @@ impl Entered {
     }
 }
 
+/// A stream or event that was created knows its context, so the thread needs none.
+fn enter_for(handle: Handle) -> Result<Entered> {
+    enter_or(|state| {
+        let stream = state.streams.get(&handle).map(|stream| stream.context);
+        stream.or_else(|| state.events.get(&handle).map(|event| event.context))
+    })
+}
+
 /// Fails unless work can be put into the stream.
 pub(super) fn check(stream: Handle) -> Result {
-    enter()?.stream(stream).map(drop)
+    enter_for(stream)?.stream(stream).map(drop)
 }
 
 pub(super) fn check_event(event: Handle) -> Result {
-    enter()?.event(event).map(drop)
+    enter_for(event)?.event(event).map(drop)
 }
 
 /// Whether it waits for the legacy stream.
 pub(super) fn is_blocking(stream: Handle) -> Result<bool> {
-    Ok(enter()?.stream(stream)?.flags & NON_BLOCKING == 0)
+    Ok(enter_for(stream)?.stream(stream)?.flags & NON_BLOCKING == 0)
 }
 
 fn create(out: Out<Handle>, flags: u32, priority: i32) -> Result {
@@ -161,14 +169,14 @@ fn create_event(out: Out<Handle>, flags: u32) -> Result {
 fn record(event: Handle, abi::Stream(stream): abi::Stream, flags: u32) -> Result {
     check(stream).and_then(|()| check_event(event))?;
     if !graph::record(event, stream, flags)? {
-        enter()?.event(event)?.recorded = Some(Instant::now());
+        enter_for(event)?.event(event)?.recorded = Some(Instant::now());
     }
     Ok(())
 }
 
 fn wait_for_event(abi::Stream(stream): abi::Stream, event: Handle, flags: u32) -> Result {
     check(stream)?;
-    let was_recorded = enter()?.event(event)?.recorded.is_some();
+    let was_recorded = enter_for(event)?.event(event)?.recorded.is_some();
     graph::wait_for_event(stream, event, flags, was_recorded)
 }
 

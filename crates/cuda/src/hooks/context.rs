@@ -34,6 +34,10 @@ static CREATED: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
 fn init(call: Call) -> Result {
     call.forward()?;
     exit::driver_started();
+    crate::openmp::driver_started(|| {
+        let count = fetch(|count| BACKEND.cuDeviceGetCount(count)).unwrap_or_default();
+        (0..count).map(module::arch_of).collect()
+    });
     Ok(())
 }
 

@@ -19,6 +19,15 @@ fn launch(call: Call, request: LaunchRequest) -> Result {
     if lacks_context(request.config.stream) || is_checked_later(request.config.stream) {
         return call.forward();
     }
+    if BACKEND.context() != Handle::default() {
+        return launch_in_context(call, request);
+    }
+    // A thread that has no context may still launch into a stream that another has made.
+    let owner = fetch(|context| BACKEND.cuStreamGetCtx(request.config.stream, context))?;
+    BACKEND.within(owner, || launch_in_context(call, request))
+}
+
+fn launch_in_context(call: Call, request: LaunchRequest) -> Result {
     // With no check asked for, the GPU runs the program as it is, and its PTX need not even be read.
     let wants_ptx = process::is_checking() || process::real_driver().is_none();
     let kernel = if wants_ptx { module::kernel(request.function) } else { None };

@@ -126,7 +126,10 @@ pub(super) fn context_closed(context: Handle) {
 }
 
 pub(super) fn device_arch() -> u32 {
-    let device = fetch(|device| BACKEND.cuCtxGetDevice(device)).unwrap_or_default();
+    arch_of(fetch(|device| BACKEND.cuCtxGetDevice(device)).unwrap_or_default())
+}
+
+pub(super) fn arch_of(device: i32) -> u32 {
     let ask = |attribute| fetch(|value| BACKEND.cuDeviceGetAttribute(value, attribute, device)).unwrap_or_default();
     (10 * ask(driver::ARCH_MAJOR) + ask(driver::ARCH_MINOR)) as u32
 }

@@ -95,6 +95,7 @@ fn object((object, space, is_live): (host::Object, Space, bool)) -> Object {
             ObjectKind::Variable(name)
         }
         host::ObjectKind::Stack { .. } => ObjectKind::Frame,
+        host::ObjectKind::Globalized { .. } => ObjectKind::Variable("(globalized)".to_owned()),
         host::ObjectKind::DynamicShared => ObjectKind::DynamicShared,
         host::ObjectKind::Parameters => ObjectKind::Parameters,
         host::ObjectKind::HeapBlock { .. } => ObjectKind::HeapBlock,

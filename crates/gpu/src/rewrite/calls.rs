@@ -242,6 +242,7 @@ impl Writer<'_> {
         if let Some(routine) = SystemCall::of(self.program.module, callee).and_then(SystemCall::wrapper) {
             let site = self.call_site(at);
             self.malloc_results.extend(call.results.first().and_then(own_variable).map(|result| (result, site)));
+            let routine = if self.plan.globalized.on_heap.contains(&at) { "__wg_globalize" } else { routine };
             return Some((routine.to_owned(), self.whereabouts(site).into()));
         }
         let callers = self.program.callers.get(&callee)?;

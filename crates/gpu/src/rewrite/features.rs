@@ -62,7 +62,8 @@ impl Features {
                 found.generic_parameters |= mnemonic.opcode == Opcode::Cvta && mnemonic.space() == Space::Param;
                 found.cluster_memory |= mnemonic.opcode == Opcode::Mapa;
                 found.shuffles |= mnemonic.opcode == Opcode::Shfl;
-                found.blocks_communicate |= matches!(mnemonic.opcode, Opcode::Fence | Opcode::Membar)
+                found.blocks_communicate |= (matches!(mnemonic.opcode, Opcode::Fence | Opcode::Membar)
+                    && !mnemonic.has("proxy"))
                     || (super::access::is_coherent(mnemonic) && mnemonic.space() != Space::Shared);
                 if let [_, Operand::Special(name)] = instruction.operands.as_slice() {
                     found.reserved_shared |= name.starts_with("%reserved_smem_offset");

@@ -179,6 +179,9 @@ impl<'a> Writer<'a> {
             *size = *size / instruction.mnemonic.vector * self.body.needed_elements(instruction);
         }
         let Operand::Address(base, offset) = &instruction.operands[access.operand] else { return None };
+        if self.program.module.is_idle_look(self.body, at) {
+            return None;
+        }
         let pointer = self.plan.pointer(at, access.operand);
         let extent = self.extent(pointer.origin);
         // Only a computed place in a kernel's parameter can be wrong; the assembler checks the others.

@@ -135,6 +135,12 @@ impl Writer<'_> {
     /// Tries the shortcut for the pointer's address, and asks the runtime if that misses. Numbers cost no load.
     fn look_up(&mut self, at: InstId, pointer: RegId) -> Operands {
         let pointer = self.printer.reg(pointer).to_string();
+        if let Some(size) = self.plan.globalized.on_stack.get(&at) {
+            return [
+                pointer.clone(),
+                compute!(self.code, Type::B64, "add.s64", "{pointer}, {}", self.printer.operand(size)),
+            ];
+        }
         let instruction = self.body.instruction(at);
         let from_malloc =
             instruction.sources().first().and_then(|source| self.malloc_results.get(&source.own_variable()?.0));

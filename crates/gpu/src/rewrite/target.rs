@@ -72,13 +72,19 @@ pub enum Occupancy {
     Kept,
     /// For half as many registers again, so that shadows do not push the program's own values out to memory.
     Traded,
+    /// For a kernel that does not compile with fewer registers, as when those of a `wgmma` cannot be spilled.
+    GivenUp,
 }
 
 impl Occupancy {
     /// The register limit for a kernel that has `original` registers and allows blocks of `most_threads`.
     pub fn registers(self, original: u32, most_threads: u32) -> u32 {
         let legal = PER_LANE / most_threads.div_ceil(4 * 32).max(1) / 8 * 8;
-        let wanted = if self == Occupancy::Traded { register_limit(original * 3 / 2) } else { 0 };
+        let wanted = match self {
+            Occupancy::Kept => 0,
+            Occupancy::Traded => register_limit(original * 3 / 2),
+            Occupancy::GivenUp => 255,
+        };
         wanted.max(register_limit(original)).min(legal)
     }
 }

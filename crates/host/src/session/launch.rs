@@ -28,7 +28,8 @@ impl Tally {
     fn take(&mut self, kernel: &str, reason: String) -> Event {
         let launches = std::mem::take(&mut self.unsent);
         self.sent += launches;
-        Event::Unchecked { kernel: kernel.to_owned(), launches, reason }
+        let kernel = report::names::Region::of(kernel).map_or_else(|| kernel.to_owned(), |region| region.title(None));
+        Event::Unchecked { kernel, launches, reason }
     }
 }
 
@@ -38,8 +39,11 @@ impl Session {
         self.program_goes_on();
         let Options { checks, synchronous, .. } = self.options;
         // Origins and stream races refer to launches that had no fault of their own.
-        let stack = (checks.uninit || checks.race || (checks.any() && !synchronous)).then(|| caller.stack());
-        let record = LaunchRecord { kernel: kernel.clone(), geometry: launch.geometry, zeroed_readers: Vec::new() };
+        let is_openmp = launch.module.ptx.is_openmp();
+        let stack =
+            (checks.uninit || checks.race || (checks.any() && (!synchronous || is_openmp))).then(|| caller.stack());
+        let kernel = self.offloading.launching(&launch, kernel, stack.as_ref());
+        let record = LaunchRecord { kernel, is_openmp, geometry: launch.geometry, zeroed_readers: Vec::new() };
         let work = Work { what: What::Launch(record), stream: self.order.name(queue), stack };
         launch.id = self.history.add(work, queue.captured);
         launch.unordered = self.reorder(|order| order.submit(queue, launch.id, Task::Launch));
@@ -140,7 +144,8 @@ impl Session {
         for fault in breakpoints {
             self.sender.send(&Event::Breakpoint { stack: wording::device_stack(&fault.stack) });
         }
-        let faults: Vec<Fault> = faults.into_iter().map(|fault| self.attribute(fault)).collect();
+        let mut faults: Vec<Fault> = faults.into_iter().map(|fault| self.attribute(fault)).collect();
+        faults.retain(|fault| self.offloading.sift(fault));
         faults.iter().for_each(|fault| self.expect_consequences(fault));
         faults.iter().for_each(|fault| self.report_fault(fault, caller));
         copies.iter().for_each(|copy| self.report_undefined_copy(copy));

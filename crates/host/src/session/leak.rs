@@ -1,9 +1,11 @@
 //! The end of a context and of the process, and the memory that was never freed.
 
+use report::wire::Event;
 use report::{Finding, Severity};
 
 use super::{Caller, Session};
 use crate::memory::{Record, State};
+use crate::openmp::Construct;
 use crate::{AllocationKind, Handle, wording};
 
 /// How a context goes away.
@@ -17,9 +19,11 @@ pub enum Closing {
 }
 
 impl Session {
-    /// Notes what is live on the device heap of the current context, which is idle.
+    /// Notes what is live on the device heap of the current context, which is idle. OpenMP's runtime leaves blocks of
+    /// its own there, which look like any other.
     pub fn survey_heap(&mut self, context: Handle) {
-        if let Some(engine) = self.engine.as_mut().filter(|_| self.options.leaks && !self.poisoned) {
+        let is_wanted = self.options.leaks && !self.poisoned && !self.offloading.is_used;
+        if let Some(engine) = self.engine.as_mut().filter(|_| is_wanted) {
             self.heap_leaks.insert(context, engine.heap_leaks());
         }
     }
@@ -72,6 +76,9 @@ impl Session {
     /// Reports leaks, one finding for each place that allocates. The program's destructors have run.
     pub fn finish(&mut self) {
         self.send_unchecked();
+        for (variable, &(count, bytes)) in self.offloading.traffic() {
+            self.sender.send(&Event::Note { message: wording::traffic(variable, count, bytes) });
+        }
         if !self.options.leaks || self.poisoned {
             return;
         }
@@ -98,7 +105,9 @@ impl Session {
 
 fn is_leak(record: &Record) -> bool {
     let on_device = matches!(record.allocation.kind, AllocationKind::Device | AllocationKind::Managed);
-    on_device && record.state == State::Live && !record.misfreed
+    // A target region unmaps what it has mapped, so what it leaves is the runtime's own.
+    let is_programs = Construct::of(&record.allocated) != Some(Construct::Region);
+    on_device && record.state == State::Live && !record.misfreed && is_programs
 }
 
 fn soften(mut leak: Finding, closing: Closing) -> Finding {

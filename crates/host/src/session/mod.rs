@@ -26,6 +26,7 @@ pub use transfer::{Request, Side};
 
 use crate::history::History;
 use crate::memory::{Memory, Record};
+use crate::openmp::Offloading;
 use crate::order::Order;
 use crate::{Checks, DriverError, Engine, Fault, Handle, Peek, wording};
 
@@ -87,6 +88,7 @@ pub struct Session {
     unknown_to_device: FxHashSet<u64>,
     history: History,
     order: Order,
+    offloading: Offloading,
     /// The stacks of the reads that have been reported as coming too early.
     racing_reads: FxHashSet<Vec<SourceFrame>>,
     /// A reported fault may have kept a kernel from writing its output.
@@ -119,6 +121,7 @@ impl Session {
             unknown_to_device: FxHashSet::default(),
             history: History::default(),
             order: Order::default(),
+            offloading: Offloading::default(),
             racing_reads: FxHashSet::default(),
             may_have_lost_stores: false,
             unchecked: FxHashMap::default(),
@@ -173,10 +176,11 @@ impl Session {
         }
     }
 
-    fn report(&mut self, finding: Finding) {
+    fn report(&mut self, mut finding: Finding) {
         if !self.options.checks.any() {
             return;
         }
+        self.offloading.tidy(&mut finding);
         let related = finding.related.iter().map(|related| &related.stack);
         let key = (finding.kind, [&finding.stack].into_iter().chain(related).cloned().collect());
         match self.sent.get(&key) {

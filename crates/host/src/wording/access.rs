@@ -5,13 +5,16 @@ use report::{Finding, Kind, Role};
 
 use super::kernel::Scene;
 use super::object::Subject;
-use super::{bytes, counted, help, place};
+use super::{bytes, counted, help};
 use crate::{Access, Cause, Fault};
 
 pub(super) fn finding(scene: &Scene) -> Finding {
     let Scene { fault, shape, .. } = *scene;
     let (kind, message) = headline(scene).expect("`kernel::fault` words the other checks' causes");
-    let mut finding = Finding { help: help::for_fault(fault, shape), ..scene.error(kind, message) };
+    let mut finding = Finding {
+        help: help::for_openmp(scene).or_else(|| help::for_fault(fault, shape)),
+        ..scene.error(kind, message)
+    };
     if matches!(fault.cause, Cause::Leak { .. }) {
         return Finding { label: "allocated here".to_owned(), ..finding };
     }
@@ -21,10 +24,6 @@ pub(super) fn finding(scene: &Scene) -> Finding {
     finding.label = format!("{} {}", shape.thread(fault.thread), deed(fault, relative));
     finding.notes.extend(shape.others(fault, |without_example| other_bytes(fault, relative?, without_example)));
     finding.related = scene.places();
-    if let Cause::HeapExhausted { requested, malloc, .. } = &fault.cause {
-        let message = format!("`malloc` returned null here, when asked for {}", bytes(*requested));
-        finding.related.extend(place(Role::DeviceMalloc, message, malloc));
-    }
     finding
 }
 
@@ -54,10 +53,6 @@ fn headline(scene: &Scene) -> Option<(Kind, String)> {
             };
             (Kind::WrongAddressSpace, message)
         }
-        Cause::HeapExhausted { .. } => (
-            Kind::HeapExhausted,
-            format!("{access} through the null that `malloc` returned when the device heap ran out"),
-        ),
         Cause::InvalidFree => (Kind::InvalidFree, invalid_device_free(address, subject)),
         Cause::Leak { bytes: total } => {
             let blocks = counted(fault.count, "block");

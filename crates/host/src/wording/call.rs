@@ -5,13 +5,14 @@ use report::{Finding, Kind, names};
 use super::object::Subject;
 use super::{NULL_PAGE, bytes, counted};
 use crate::memory::{Record, State};
+use crate::openmp::Construct;
 use crate::{AllocationKind, Caller, Deallocator, Failure, Span};
 
 pub(crate) const RELEASED_BY_RESET: &str = "only the final reset or destruction of the context released this memory";
 
 pub(crate) fn failed_call(failure: &Failure, caller: &dyn Caller) -> Finding {
     let what = match &failure.kernel {
-        Some(kernel) if !failure.error.is_sticky() => format!("the launch of `{}`", names::shorten(kernel)),
+        Some(kernel) if !failure.error.is_sticky() => format!("the launch of {}", names::quoted(kernel)),
         _ => format!("`{}`", caller.name()),
     };
     let message = format!("{what} failed: {} ({})", failure.description, failure.name);
@@ -107,6 +108,10 @@ pub(crate) fn leak(example: &Record, count: u64, total: u64) -> Finding {
     let mut finding = Finding::error(Kind::Leak, message, example.allocated.to_vec());
     finding.count = count;
     finding.label = "allocated here".to_owned();
-    finding.help = Some("free it before the last pointer to it is overwritten or goes out of scope".to_owned());
+    let help = match Construct::of(&example.allocated) {
+        Some(_) => "match each `target enter data` with a `target exit data`",
+        None => "free it before the last pointer to it is overwritten or goes out of scope",
+    };
+    finding.help = Some(help.to_owned());
     finding
 }

@@ -2,6 +2,7 @@
 
 use ptx::Space;
 
+use super::kernel::Scene;
 use super::threads::Shape;
 use super::{bytes, counted};
 use crate::{Access, Cause, Fault, Object, ObjectKind};
@@ -30,15 +31,32 @@ pub(super) fn for_fault(fault: &Fault, shape: Shape) -> Option<String> {
             "an instruction that names a state space needs an address in that space; use a generic access instead"
                 .into()
         }
-        Cause::HeapExhausted { heap_size, .. } => format!(
-            "the heap holds {}; test the result of `malloc`, or raise the limit before the first launch with \
-             `cudaDeviceSetLimit(cudaLimitMallocHeapSize, ...)`",
-            bytes(*heap_size)
-        ),
         Cause::InvalidFree => "device `free` takes, once, exactly the pointer that device `malloc` returned".into(),
         Cause::Leak { .. } => "blocks from device `malloc` outlive their kernel; `free` them in device code".into(),
         Cause::StackOverflow { .. } => {
             "recurse less deeply, or raise the limit with `cudaDeviceSetLimit(cudaLimitStackSize, ...)`".into()
+        }
+        _ => return None,
+    })
+}
+
+/// Where the cure in a target region is another than in a CUDA kernel.
+pub(super) fn for_openmp(scene: &Scene) -> Option<String> {
+    let mapped = scene.subject.as_ref().filter(|subject| subject.is_mapped);
+    Some(match (&scene.fault.cause, mapped) {
+        (Cause::OutOfBounds, Some(section)) => {
+            let Access { address, size, .. } = scene.fault.access?;
+            let element = i128::from(size.max(1));
+            let room = counted(section.size / element as u64, &format!("{element}-byte element"));
+            let index = section.offset(address).div_euclid(element);
+            format!("is the `map` clause too short? Its section has {room}, and this is element {index} from its start")
+        }
+        (Cause::UseAfterFree, Some(_)) => "a pointer to the device's copy must not outlive its data region".into(),
+        (Cause::NullPointer | Cause::WildPointer, _) if scene.is_openmp => {
+            "is a `map` clause missing? Mapping a pointer, or a structure that holds one, does not map what it points to".into()
+        }
+        (Cause::StackOverflow { .. }, _) if scene.is_openmp => {
+            "recurse less deeply, or raise the limit with `LIBOMPTARGET_STACK_SIZE`".into()
         }
         _ => return None,
     })

@@ -13,6 +13,7 @@ pub(super) struct Scene<'a> {
     pub fault: &'a Fault,
     pub known: Known<'a>,
     pub shape: Shape,
+    pub is_openmp: bool,
     /// The fault's object.
     pub subject: Option<Subject>,
 }
@@ -21,7 +22,13 @@ pub(crate) fn fault(fault: &Fault, known: Known) -> Finding {
     let work = known.history.get(fault.launch).filter(|_| !matches!(fault.cause, Cause::Leak { .. }));
     let launch = work.and_then(Work::launch);
     let shape = Shape::new(launch.map(|launch| launch.geometry));
-    let scene = Scene { fault, known, shape, subject: fault.object.as_ref().map(|object| known.subject(object)) };
+    let scene = Scene {
+        fault,
+        known,
+        shape,
+        is_openmp: launch.is_some_and(|launch| launch.is_openmp),
+        subject: fault.object.as_ref().map(|object| known.subject(object)),
+    };
     let mut finding = match &fault.cause {
         Cause::Uninitialized { usage, origin } => undefined::used(&scene, usage, origin.as_ref()),
         Cause::DataRace { other, missing } => race::data_race(&scene, other, *missing),
@@ -29,6 +36,7 @@ pub(crate) fn fault(fault: &Fault, known: Known) -> Finding {
         Cause::AsyncHazard { copy, is_product: true } => race::product_hazard(&scene, copy),
         Cause::BarrierDivergence { groups } => waiting::divergence(&scene, groups),
         Cause::Deadlock { groups } => waiting::deadlock(&scene, groups),
+        Cause::HeapExhausted(shortage) => super::heap::exhausted(&scene, shortage),
         Cause::WarpMask(mistake) => waiting::warp_mask(&scene, mistake),
         Cause::SharedAlias(alias) => alias::finding(&scene, alias),
         Cause::StreamRace { other, access } => stream::kernel_race(&scene, *other, access.as_ref()),
@@ -39,7 +47,7 @@ pub(crate) fn fault(fault: &Fault, known: Known) -> Finding {
         | Cause::NullPointer
         | Cause::WildPointer
         | Cause::WrongAddressSpace { .. }
-        | Cause::HeapExhausted { .. }
+        | Cause::Globalized { .. }
         | Cause::InvalidFree
         | Cause::Leak { .. }
         | Cause::StackOverflow { .. }

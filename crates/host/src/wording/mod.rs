@@ -4,6 +4,7 @@
 mod access;
 mod alias;
 mod call;
+mod heap;
 mod help;
 mod kernel;
 mod object;
@@ -14,6 +15,7 @@ mod undefined;
 mod waiting;
 
 pub(crate) use call::{RELEASED_BY_RESET, bad_transfer, failed_call, invalid_free, leak, unheard_failure};
+pub(crate) use heap::traffic;
 pub(crate) use kernel::fault;
 pub use object::variable_name;
 use ptx::SourceFrame;
@@ -57,7 +59,7 @@ impl Work {
     fn launched(&self, how: impl FnOnce(Shape) -> String) -> Option<Related> {
         let launch = self.launch()?;
         let how = how(Shape::new(Some(launch.geometry)));
-        let message = format!("`{}` was launched here, {how}", names::shorten(&launch.kernel));
+        let message = format!("{} was launched here, {how}", names::quoted(&launch.kernel));
         Some(Related {
             kernel: Some(launch.kernel.to_string()),
             ..Related::new(Role::Launched, message, self.frames())

@@ -5,6 +5,7 @@ use report::{Related, Role, names};
 
 use super::{a_sized, bytes, device_stack};
 use crate::memory::Record;
+use crate::openmp::Construct;
 use crate::{AllocationKind, Object, ObjectKind};
 
 /// An object as a finding speaks of it.
@@ -15,13 +16,17 @@ pub(super) struct Subject {
     pub start: u64,
     pub size: u64,
     pub places: Vec<Related>,
+    /// A `map` clause of OpenMP has made it.
+    pub is_mapped: bool,
 }
 
 impl Subject {
     pub fn of_record(record: &Record) -> Self {
         let (start, size) = (record.allocation.start, record.allocation.size);
         let sized = |what: &str| format!("{} {what}", a_sized(size));
+        let is_mapped = Construct::of(&record.allocated).is_some();
         let (name, noun, made) = match &record.allocation.kind {
+            AllocationKind::Device if is_mapped => (sized("section of a `map` clause"), "section", "mapped"),
             AllocationKind::Device => (sized("global allocation"), "allocation", "made"),
             AllocationKind::Managed => (sized("managed allocation"), "allocation", "made"),
             AllocationKind::Pinned => (sized("pinned host allocation"), "allocation", "made"),
@@ -29,13 +34,13 @@ impl Subject {
             AllocationKind::Mapped => (sized("mapping"), "mapping", "made"),
             AllocationKind::Variable { name, .. } => {
                 let name = format!("the {size}-byte device variable `{}`", variable_name(name));
-                return Self { name, start, size, places: Vec::new() };
+                return Self { name, start, size, places: Vec::new(), is_mapped: false };
             }
         };
         let message = format!("the {noun} covers bytes 0..{size} and was {made} here");
         let allocated = Related::new(Role::Allocated, message, record.allocated.to_vec());
         let freed = record.freed.as_ref().map(|stack| freed_at(stack.to_vec()));
-        Self { name, start, size, places: [allocated].into_iter().chain(freed).collect() }
+        Self { name, start, size, places: [allocated].into_iter().chain(freed).collect(), is_mapped }
     }
 
     /// `record` is the host's knowledge of the object, if it is an allocation.
@@ -53,7 +58,7 @@ impl Subject {
             ObjectKind::DynamicShared => format!("the launch's {} of dynamic shared memory", bytes(size)),
             ObjectKind::Stack { function, whole_frame, variable } => {
                 let owner =
-                    if function.is_empty() { String::new() } else { format!(" of `{}`", names::shorten(function)) };
+                    if function.is_empty() { String::new() } else { format!(" of {}", names::quoted(function)) };
                 match variable {
                     Some(name) => format!("the {size}-byte local variable `{name}`{owner}"),
                     None if *whole_frame => format!("{} stack frame{owner}", a_sized(size)),
@@ -61,6 +66,10 @@ impl Subject {
                 }
             }
             ObjectKind::Parameters => format!("the kernel's {} of parameters", bytes(size)),
+            ObjectKind::Globalized { declared } => {
+                places.extend(super::place(Role::Allocated, "the variable is declared here", declared));
+                format!("{} globalized variable on the runtime's shared stack", a_sized(size))
+            }
             ObjectKind::HeapBlock { allocated, freed } => {
                 if !allocated.is_empty() {
                     let message = format!("the block covers bytes 0..{size} and was allocated here");
@@ -72,7 +81,7 @@ impl Subject {
                 format!("{} device-heap block", a_sized(size))
             }
         };
-        Self { name, start: object.start, size, places }
+        Self { name, start: object.start, size, places, is_mapped: false }
     }
 
     /// Negative before the object's start.

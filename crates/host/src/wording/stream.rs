@@ -10,6 +10,7 @@ use super::threads::Shape;
 use super::{Known, place};
 use crate::history::{What, Work};
 use crate::memory::Record;
+use crate::openmp::Construct;
 use crate::order::StreamName;
 use crate::{Access, AccessKind, Caller, Footprint, OtherAccess, WorkId};
 
@@ -116,8 +117,13 @@ impl Work {
     /// The kernel or the call, in backticks.
     pub(super) fn name(&self) -> String {
         match &self.what {
+            What::Launch(launch) if launch.is_openmp => names::quoted(&launch.kernel),
             What::Launch(launch) => format!("`{}`", names::qualified(&launch.kernel)),
-            What::Transfer(_, call) => format!("`{call}`"),
+            What::Transfer(_, call) => match self.stack.as_deref().and_then(Construct::of) {
+                Some(Construct::Update) => "`target update`".to_owned(),
+                Some(_) => "a `map` clause".to_owned(),
+                None => format!("`{call}`"),
+            },
         }
     }
 }

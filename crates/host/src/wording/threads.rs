@@ -23,6 +23,10 @@ impl Shape {
         format!("{} of {}", extent(self.0.grid, "block"), extent(self.0.block, "thread"))
     }
 
+    pub fn geometry(self) -> Geometry {
+        self.0
+    }
+
     pub fn block_size(self) -> u64 {
         self.0.threads_per_block()
     }

@@ -12,6 +12,8 @@ use crate::{Effect, LaunchId, Object, ObjectKind, Origin, UndefinedRun, Usage};
 
 /// A report lists this many runs of bytes.
 const MOST_RUNS: usize = 3;
+const UNFILLED_SECTION: &str =
+    "`map(alloc)` and `map(from)` copy nothing to the device; is `to`, or a `target update to`, missing?";
 
 pub(super) fn used(scene: &Scene, usage: &Usage, origin: Option<&Origin>) -> Finding {
     let (decides, deed, hanging) = match usage {
@@ -98,6 +100,7 @@ fn explain(finding: &mut Finding, origin: Option<&Origin>, current: LaunchId, kn
                 Some(load) => finding.related.push(load),
                 None => finding.notes.push(format!("the value comes from {source}, which nothing had written")),
             }
+            let is_mapped = subject.as_ref().is_some_and(|subject| subject.is_mapped);
             finding.related.extend(subject.into_iter().flat_map(|subject| subject.places).filter(is_allocation));
             let earlier = known.history.get(*launch).filter(|_| *launch != current);
             finding.related.extend(earlier.and_then(|work| work.launched(|_| "and made that load".to_owned())));
@@ -105,7 +108,7 @@ fn explain(finding: &mut Finding, origin: Option<&Origin>, current: LaunchId, kn
                 .related
                 .iter()
                 .any(|place| is_allocation(place) && place.stack.iter().any(report::Frame::is_python));
-            cure(object.as_ref(), is_array)
+            if is_mapped { UNFILLED_SECTION } else { cure(object.as_ref(), is_array) }
         }
     };
     finding.help = Some(help.to_owned());
@@ -121,7 +124,9 @@ fn cure(object: Option<&Object>, is_array: bool) -> &'static str {
         Some(ObjectKind::DynamicShared | ObjectKind::Variable { space: Space::Shared, .. }) => {
             "shared memory starts undefined in every block; write each element that is read, then `__syncthreads()`"
         }
-        Some(ObjectKind::Stack { .. }) => "give the variable an initializer, such as `= {}`",
+        Some(ObjectKind::Stack { .. } | ObjectKind::Globalized { .. }) => {
+            "give the variable an initializer, such as `= {}`"
+        }
         Some(ObjectKind::HeapBlock { .. }) => {
             "device `malloc` and `new` do not clear memory; write it before it is read"
         }

@@ -178,7 +178,8 @@ impl Module {
     /// Parses the function's body on first use. A function that is only declared has an empty one.
     pub fn body(&self, id: FunctionId) -> Result<&Body, ParseError> {
         let function = self.function(id);
-        function.body.get_or_init(|| crate::parse::body(self, function)).as_ref().map_err(Clone::clone)
+        let parse = || crate::parse::body(self, function).map(crate::idioms::strengthen_widened_loads);
+        function.body.get_or_init(parse).as_ref().map_err(Clone::clone)
     }
 
     /// Follows calls, addresses and initializers from `roots`, which are distinct.

@@ -30,6 +30,8 @@ pub type TestId = NonZeroU64;
 pub enum Event {
     /// A process has called CUDA through warpgrind.
     ReachedCuda,
+    /// A process has target regions of OpenMP, so a run without launches has left them to the host.
+    Offloads,
     /// Sent by [`Sender::finding`].
     Finding { id: FindingId, finding: Box<Finding>, test: Option<TestId> },
     /// An earlier finding happened `count` more times.

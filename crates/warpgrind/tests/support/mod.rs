@@ -5,18 +5,12 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 
 use report::{Finding, Frame, Kind, Severity, Unchecked};
 use serde::Deserialize;
 
 pub const CPU: &[&str] = &["--engine", "cpu"];
 pub const GPU: &[&str] = &["--engine", "gpu", "--virtual-driver"];
-
-static NVCC_VERSION: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let output = Command::new("nvcc").arg("--version").output();
-    output.expect("these tests need nvcc on PATH; `scripts/test` sees to that").stdout
-});
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
@@ -27,14 +21,26 @@ pub fn python() -> PathBuf {
     std::env::var_os("TEST_PYTHON").unwrap_or_else(|| "python".into()).into()
 }
 
-/// Runs nvcc unless an earlier run has left its output. Arguments that name files count by their contents too.
+/// The words on the lines that start with `prefix`.
+pub fn header<'a>(text: &'a str, prefix: &str) -> Vec<&'a str> {
+    text.lines().filter_map(|line| line.strip_prefix(prefix)).flat_map(str::split_whitespace).collect()
+}
+
 pub fn nvcc(output_name: &str, arguments: &[impl AsRef<OsStr>]) -> PathBuf {
+    compile("nvcc", output_name, arguments)
+}
+
+/// Runs a compiler unless an earlier run has left its output. Arguments that name files count by their contents too.
+pub fn compile(compiler: &str, output_name: &str, arguments: &[impl AsRef<OsStr>]) -> PathBuf {
+    let version = Command::new(compiler).arg("--version").output();
+    let version =
+        version.unwrap_or_else(|_| panic!("these tests need {compiler} on PATH; `scripts/test` sees to that"));
     let mut hasher = DefaultHasher::new();
-    (output_name, &*NVCC_VERSION).hash(&mut hasher);
+    (output_name, version.stdout).hash(&mut hasher);
     for argument in arguments.iter().map(AsRef::as_ref) {
         (argument, fs::read(repository().join(argument)).ok()).hash(&mut hasher);
     }
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("nvcc/{:016x}", hasher.finish()));
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{compiler}/{:016x}", hasher.finish()));
     fs::create_dir_all(&folder).unwrap();
     let lock = File::create(folder.join("lock")).unwrap();
     lock.lock().unwrap();
@@ -43,8 +49,8 @@ pub fn nvcc(output_name: &str, arguments: &[impl AsRef<OsStr>]) -> PathBuf {
     if !output.exists() {
         let partial = folder.join(format!("partial-{output_name}"));
         let done =
-            Command::new("nvcc").current_dir(repository()).args(arguments).arg("-o").arg(&partial).output().unwrap();
-        assert!(done.status.success(), "nvcc failed:\n{}", String::from_utf8_lossy(&done.stderr));
+            Command::new(compiler).current_dir(repository()).args(arguments).arg("-o").arg(&partial).output().unwrap();
+        assert!(done.status.success(), "{compiler} failed:\n{}", String::from_utf8_lossy(&done.stderr));
         fs::rename(partial, &output).unwrap();
     }
     output

@@ -134,7 +134,7 @@ impl Surveyor<'_> {
             let views = views.as_ref().filter(|_| touch.target.may_be_dynamic());
             let is_speculated =
                 || !is_debug(self.module, node.function) && derived::may_be_speculated(node.body, node.instruction);
-            if (!may_race && views.is_none()) || is_speculated() {
+            if (!may_race && views.is_none()) || is_speculated() || self.module.is_idle_look(node.body, node.at) {
                 continue;
             }
             let spot = self.spot(node, touch);
@@ -234,7 +234,8 @@ impl Surveyor<'_> {
         }
         self.survey.named_barriers = waits.named_barriers(graph, self.signals.polls);
         for (index, node) in graph.nodes() {
-            let may_diverge = waits.may_diverge[index];
+            // Threads that a parallel region of OpenMP leaves idle wait at its end, while the others pass barriers inside.
+            let may_diverge = waits.may_diverge[index] && !self.module.is_openmp();
             let may_lack_own_lane =
                 |wait| matches!(wait, Wait::Warp(mask) | Wait::Exchange(mask) if constant_mask(mask) != Some(u32::MAX));
             if waits.all[index]
