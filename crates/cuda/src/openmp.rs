@@ -59,6 +59,20 @@ pub fn driver_started(device_archs: impl FnOnce() -> Vec<u32>) {
     }
 }
 
+/// Says what the checks let pass in a kernel that is about to be launched for the first time.
+pub fn kernel_found(module: &ptx::Module, kernel: ptx::FunctionId) {
+    let looks = |&function: &ptx::FunctionId| {
+        module.body(function).is_ok_and(|body| body.numbered().any(|(at, _)| module.is_idle_look(body, at)))
+    };
+    if module.is_openmp()
+        && module.reachable([ptx::Symbol::Function(kernel)]).is_ok_and(|all| all.functions.iter().any(looks))
+    {
+        let message = "OpenMP's runtime races on its table of dynamic schedules, which is not the program's fault but can \
+                       crash it on a GPU; `schedule(static)` avoids that";
+        process::send(&Event::Note { message: message.into() });
+    }
+}
+
 fn archs_in(path: &str) -> Vec<u32> {
     // SAFETY: the file is one that the process has mapped already, on the same terms.
     let contents = File::open(path).and_then(|file| unsafe { Mmap::map(&file) });

@@ -109,6 +109,8 @@ fn reports_speak_of_openmp(engine: &[&str]) {
     let short = run(engine, build(&program("fail/map_too_short.c"), USUAL));
     short.expect(1, &["800-byte section of a `map` clause", "the target region in `main` at map_too_short.c:14 was"]);
     assert!(!short.stderr.contains("libomptarget"), "{}", short.stderr);
+    assert!(!short.stderr.contains("dynamic schedules"), "{}", short.stderr);
+    run(engine, build(&program("pass/teams_distribute.c"), USUAL)).expect(0, &["table of dynamic schedules"]);
     let others = run(engine, build(&program("fail/mistakes.c"), USUAL));
     others.expect(1, &["16-byte globalized variable", "is a `map` clause missing?", "`target exit data`"]);
 }

@@ -94,6 +94,7 @@ impl Registry {
         let module = fetch(|module| BACKEND.cuFuncGetModule(module, function)).ok()?;
         let code = self.instance(owner, module).and_then(|module| {
             let id = module.ptx.kernel(&name).ok_or(Problem::NoPtx)?;
+            crate::openmp::kernel_found(&module.ptx, id);
             Ok(Code { parameters: module.ptx.function(id).parameter_layout(), module, id })
         });
         Some(Kernel { name, function, code: code.map_err(|problem| problem.cause()) })
