@@ -23,7 +23,7 @@ void advise() {
         assert(!cudaMemRangeGetAttribute(&value, sizeof value, attribute, managed, size));
         return value;
     };
-    assert(!cudaMemAdvise(managed, 4096, cudaMemAdviseSetReadMostly, {}));
+    assert(!cudaMemAdvise(managed, 4096, cudaMemAdviseSetReadMostly, {cudaMemLocationTypeDevice, 0}));
     assert(!cudaMemPrefetchAsync(managed, 8192, {cudaMemLocationTypeHost}, 0));
     assert(ask(cudaMemRangeAttributeReadMostly, 4096) == 1 && ask(cudaMemRangeAttributeReadMostly, 8192) == 0);
     assert(ask(cudaMemRangeAttributeLastPrefetchLocation, 8192) == cudaCpuDeviceId);
@@ -39,6 +39,7 @@ int main() {
     DRIVER(cuMemGetAllocationGranularity, &granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     DRIVER(cuMemAddressReserve, &start, granule, 0, 0, 0);
     DRIVER(cuMemAddressReserve, &next, 3 * granule, 0, start + granule, 0);
+    // NVIDIA's driver need not take the hint, and an H100's does not.
     assert(next == start + granule);
     auto grow = [&](size_t offset) {
         CUmemGenericAllocationHandle memory;

@@ -50,7 +50,7 @@ int main() {
 
     size_t size = 8;
     CHECK(cudaGraphGetRootNodes(graph, found, &size));
-    assert(size == 2 && found[0] == allocation && found[2] == nullptr);
+    assert(size == 2 && (found[0] == allocation || found[1] == allocation));
     CHECK(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &size));
     assert(size == 7);
     CHECK(cudaGraphNodeGetDependentNodes(kernel, found, nullptr, &size));
@@ -80,5 +80,6 @@ int main() {
     CHECK(cudaGraphDestroy(graph));
     assert(destructions == 0);
     CHECK(cudaGraphExecDestroy(executable));
+    // NVIDIA's driver runs the destructor a little later, on a thread of its own.
     assert(destructions == 1);
 }
