@@ -93,11 +93,7 @@ fn trials_without_needed_lines(source: &Path) -> Vec<Trial> {
 fn builds(text: &str) -> Vec<(&'static str, Vec<&str>)> {
     let mut flags = [vec!["-std=c++17", "-g"], header(text, "// nvcc: ")].concat();
     if !flags.iter().any(|flag| flag.contains("arch")) {
-        // Neither engine uses machine code, and making it takes time.
-        flags.push("-arch=compute_90");
-    }
-    if !flags.iter().any(|flag| flag.contains("rdc")) {
-        flags.push("--no-device-link");
+        flags.push("-arch=sm_90");
     }
     if flags.contains(&"-G") {
         return vec![("debug", flags)];
