@@ -97,7 +97,8 @@ fn the_program_comes_and_goes() {
 
 #[test]
 fn numba() {
-    let script = "break optimized; tbreak arrays.py:25; run; next; next; next; x/2dg &mirror; c; info args; next; p changing; next; p changing;
+    let script = "break optimized; tbreak arrays.py:25; run; next; next; next; x/2dg &mirror; block 1; p blockIdx.x;
+        x/2dg &mirror; info breakpoints; delete 1; c; info args; next; p changing; next; p changing;
         whatis changing; p total; break 30 if j == 2 and i == 3; c; step; bt; next; info locals; finish; until 34; info locals; p matrix[1, 2];
         p matrix[-1]; p matrix[8]; p matrix.shape; p column[2]; p column.data; p &own[1]; p pair[1]; p/r tile; ptype tile; x/4fw tile; lanes low[i] + i;
         shared; thread 5; p cuda.threadIdx.x; info threads; up; list; watch matrix[3, 1]; c; c; p i; frame; c";
