@@ -28,8 +28,3 @@ def send(event: str, **fields: object) -> None:
 def note(message: str) -> None:
     """Tells the user something that is no bug, once in a run."""
     send("note", message=message)
-
-
-def gap(message: str, cure: str) -> None:
-    """Makes the run end with status 125, because warpgrind cannot do its job. The process goes on."""
-    send("fatal", message=message, cure=cure)

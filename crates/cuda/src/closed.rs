@@ -3,10 +3,6 @@
 //! Some of their kernels come with PTX, and some are compiled while the program runs. No user could act on a finding in
 //! them, and the libraries expect exactly what they asked the compilers for.
 
-use std::ffi::c_char;
-use std::path::Path;
-
-use crate::abi::Text;
 use crate::stack;
 
 /// Enough frames to get out of any of them.
@@ -37,21 +33,12 @@ pub fn entry_in_progress() -> Option<String> {
     let mut frames = [std::ptr::null_mut(); DEEPEST_CALL];
     // SAFETY: the array has room for that many addresses.
     let count = unsafe { libc::backtrace(frames.as_mut_ptr(), DEEPEST_CALL as i32) };
-    let text = |text: *const c_char| Text::from_word(text as u64).string().ok();
-    frames[..count as usize].iter().rev().find_map(|&address| {
-        // SAFETY: the struct holds only pointers, and `dladdr` accepts any address.
-        let place = unsafe {
-            let mut place: libc::Dl_info = std::mem::zeroed();
-            libc::dladdr(address, &mut place);
-            place
-        };
-        text(place.dli_fname).filter(|path| is_one(path)).map(|_| text(place.dli_sname))
-    })?
+    let mut places = frames[..count as usize].iter().rev().filter_map(|&address| stack::place(address as usize));
+    places.find(|(path, _)| is_one(path))?.1
 }
 
 fn is_one(path: &str) -> bool {
-    let name = Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    FAMILIES.iter().any(|family| name.starts_with(family))
+    stack::is_named(path, FAMILIES)
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 //! has no image for the device.
 
 use std::fs::File;
-use std::path::Path;
 use std::sync::LazyLock;
 
 use memmap2::Mmap;
@@ -21,10 +20,7 @@ pub fn is_present() -> bool {
 }
 
 pub fn is_runtime(path: &str) -> bool {
-    Path::new(path)
-        .file_name()
-        .and_then(|name| name.to_str())
-        .is_some_and(|name| name.starts_with(names::OFFLOAD_RUNTIME))
+    stack::is_named(path, &[names::OFFLOAD_RUNTIME])
 }
 
 /// Fits the virtual device to the program's images, and ends the run if some have no device. `device_archs` is only

@@ -3,13 +3,16 @@
 //! Unwinding costs microseconds. So after unwinding once we remember where on the stack each return address lay. If
 //! the next capture starts at the same stack pointer and finds the same addresses in those slots, it is the same stack.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
+use std::path::Path;
 
 use host::Stack;
 use parking_lot::Mutex;
 use report::Frame;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::abi::Text;
 
 const MAX_FRAMES: usize = 64;
 /// How many stacks are remembered for one stack pointer, and for how many stack pointers.
@@ -116,6 +119,12 @@ impl Binary {
     }
 }
 
+/// Whether the file's own name begins in one of these ways.
+pub fn is_named(path: &str, beginnings: &[&str]) -> bool {
+    let name = Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    beginnings.iter().any(|beginning| name.starts_with(beginning))
+}
+
 pub fn frames(addresses: &[usize]) -> Stack {
     let binaries = binaries();
     let frame = |&address: &usize| {
@@ -124,20 +133,22 @@ pub fn frames(addresses: &[usize]) -> Stack {
         let path =
             std::fs::canonicalize(&binary.path).map_or(binary.path.clone(), |path| path.to_string_lossy().into());
         // The entry that the program has called tells which construct of OpenMP it is in.
-        let function = crate::openmp::is_runtime(&path).then(|| exported_name(address)).flatten().unwrap_or_default();
+        let function = crate::openmp::is_runtime(&path).then(|| place(address)?.1).flatten().unwrap_or_default();
         Some(Frame { function, ..Frame::host(path, (address - binary.bias) as u64) })
     };
     addresses.iter().filter_map(frame).collect()
 }
 
-fn exported_name(code: usize) -> Option<String> {
-    let mut info = std::mem::MaybeUninit::uninit();
-    // SAFETY: when `dladdr` succeeds it has filled `info`, whose name is null or lives as long as the library.
-    unsafe {
-        let name =
-            (libc::dladdr(code as *const c_void, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_sname)?;
-        (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
-    }
+/// The path of the binary that holds some code, and the name under which it exports that code, if it does.
+pub fn place(code: usize) -> Option<(String, Option<String>)> {
+    let text = |text: *const c_char| Text::from_word(text as u64).string().ok();
+    // SAFETY: the struct holds only pointers, and `dladdr` accepts any address.
+    let place = unsafe {
+        let mut place: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(code as *const c_void, &mut place);
+        place
+    };
+    Some((text(place.dli_fname)?, text(place.dli_sname)))
 }
 
 /// All but this library.

@@ -34,8 +34,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn probe_after(&mut self, instruction: &Instruction) {
-        let mut written = Vec::new();
-        instruction.destination().inspect(|destination| destination.for_each_reg(&mut |reg| written.push(reg)));
+        let written = ptx::derived::results(instruction);
         if !written.is_empty() {
             self.unguarded(|this, guard| this.emit(ops::written(written), &[guard], &[]));
         }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{COPIES, Entries, Linkage, Status, Tap, answer, entries, options, output, with_options};
+use super::{COPIES, Compiler, Entries, Linkage, Status, Tap, answer, entries, options, output, with_options};
 use crate::abi::{In, Out, Text};
 
 entries!(JitLink {
@@ -39,18 +39,8 @@ struct Input {
 /// By handle.
 static LINKS: Mutex<FxHashMap<usize, Link>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
-impl Entries for JitLink {
+impl Compiler for JitLink {
     const FILE: &str = "libnvJitLink.so";
-
-    unsafe fn find(find: &dyn Fn(&str) -> Option<usize>) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        unsafe { Self::from_addresses(find) }
-    }
-
-    fn copies() -> &'static [OnceLock<Self>; COPIES] {
-        static ALL: [OnceLock<JitLink>; COPIES] = [const { OnceLock::new() }; COPIES];
-        &ALL
-    }
 
     fn taps<const COPY: usize>() -> Vec<Tap> {
         vec![
@@ -68,15 +58,15 @@ impl Entries for JitLink {
 impl JitLink {
     fn cubin(&self, handle: usize, link: &Link) -> Option<Vec<u8>> {
         let cubin = output(handle, self.nvJitLinkGetLinkedCubinSize, self.nvJitLinkGetLinkedCubin)?;
-        let (mut linkage, mut without_ptx) = (Linkage::default(), Vec::new());
+        let (arch, mut linkage, mut without_ptx) = (link.arch()?, Linkage::default(), Vec::new());
         for input in &link.inputs {
-            if linkage.add(&input.bytes, link.arch()?).is_err() {
+            if linkage.add(&input.bytes, arch).is_err() {
                 without_ptx.push(input);
             }
         }
         if !without_ptx.is_empty() {
             // If this fails too, a call into one of those inputs is named as a gap when it is met.
-            _ = self.link_to_ptx(link, &without_ptx).map(|ptx| linkage.add(&ptx, link.arch().unwrap_or_default()));
+            _ = self.link_to_ptx(link, &without_ptx).map(|ptx| linkage.add(&ptx, arch));
         }
         linkage.attach_to(&cubin)
     }

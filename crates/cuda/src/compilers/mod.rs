@@ -9,7 +9,6 @@ mod linkage;
 mod nvrtc;
 
 use std::ffi::{CString, c_char, c_int};
-use std::path::Path;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
@@ -29,17 +28,13 @@ const COPIES: usize = 4;
 /// A tap's name and address.
 type Tap = (&'static str, *const ());
 
-/// The entries of one library, for the taps to call.
+/// The entries of one library, for the taps to call. [`entries`] implements it.
 trait Entries: Sized + 'static {
-    const FILE: &'static str;
-
     /// # Safety
     /// `find` gives the address of the library's entry of each name.
     unsafe fn find(find: &dyn Fn(&str) -> Option<usize>) -> Option<Self>;
 
     fn copies() -> &'static [OnceLock<Self>; COPIES];
-
-    fn taps<const COPY: usize>() -> Vec<Tap>;
 
     /// A copy's taps are only in place once it is known.
     fn of(copy: usize) -> &'static Self {
@@ -47,16 +42,18 @@ trait Entries: Sized + 'static {
     }
 }
 
+trait Compiler: Entries {
+    const FILE: &'static str;
+
+    fn taps<const COPY: usize>() -> Vec<Tap>;
+}
+
 /// The biases of the libraries that have been looked at.
 static SEEN: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 /// Whether the file is one of the two libraries.
 pub fn is_compiler(path: &str) -> bool {
-    is::<nvrtc::Nvrtc>(path) || is::<jitlink::JitLink>(path)
-}
-
-fn is<E: Entries>(path: &str) -> bool {
-    Path::new(path).file_name().and_then(|name| name.to_str()).is_some_and(|name| name.starts_with(E::FILE))
+    stack::is_named(path, &[nvrtc::Nvrtc::FILE, jitlink::JitLink::FILE])
 }
 
 /// Taps the compilers that have been loaded since the last call, and returns whether there were any.
@@ -78,8 +75,8 @@ fn is_new(binary: &Binary) -> bool {
     is_new
 }
 
-fn tap<E: Entries>(binary: &Binary) -> Option<()> {
-    let path = CString::new(binary.path.as_str()).ok().filter(|_| is::<E>(&binary.path))?;
+fn tap<E: Compiler>(binary: &Binary) -> Option<()> {
+    let path = CString::new(binary.path.as_str()).ok().filter(|_| stack::is_named(&binary.path, &[E::FILE]))?;
     // SAFETY: the path is a C string, and this only keeps a library that is loaded from being unloaded.
     unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
     let library = Loaded { path: binary.path.as_ref(), bias: binary.bias };
@@ -104,10 +101,13 @@ macro_rules! entries {
             $($name: extern "C" fn($($type),*) -> Status,)*
         }
 
-        impl $library {
-            /// # Safety
-            /// As for [`Entries::find`].
-            unsafe fn from_addresses(find: &dyn Fn(&str) -> Option<usize>) -> Option<Self> {
+        impl Entries for $library {
+            fn copies() -> &'static [OnceLock<Self>; COPIES] {
+                static ALL: [OnceLock<$library>; COPIES] = [const { OnceLock::new() }; COPIES];
+                &ALL
+            }
+
+            unsafe fn find(find: &dyn Fn(&str) -> Option<usize>) -> Option<Self> {
                 // SAFETY: these are the signatures in the library's header.
                 unsafe {
                     Some(Self {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 
-use super::{COPIES, Entries, Status, Tap, answer, entries, options, output, with_options};
+use super::{COPIES, Compiler, Entries, Status, Tap, answer, entries, options, output, with_options};
 use crate::abi::{In, Out, Text};
 use crate::closed;
 
@@ -28,18 +28,8 @@ extern "C" fn warpgrind_edit_sources(editor: Editor) {
     _ = EDITOR.set(editor);
 }
 
-impl Entries for Nvrtc {
+impl Compiler for Nvrtc {
     const FILE: &str = "libnvrtc.so";
-
-    unsafe fn find(find: &dyn Fn(&str) -> Option<usize>) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        unsafe { Self::from_addresses(find) }
-    }
-
-    fn copies() -> &'static [OnceLock<Self>; COPIES] {
-        static ALL: [OnceLock<Nvrtc>; COPIES] = [const { OnceLock::new() }; COPIES];
-        &ALL
-    }
 
     fn taps<const COPY: usize>() -> Vec<Tap> {
         vec![

@@ -2,7 +2,7 @@
 
 use host::Handle;
 
-use super::{DEVICE, array, graph, stream};
+use super::{DEVICE, array, graph};
 use crate::abi::{Call, Copy3d, CopyEnd, Entry, In, Layer, MemoryType, Stream, entries, id};
 use crate::error::{INVALID_VALUE, Result};
 use crate::{caller, hooks, process};
@@ -95,7 +95,6 @@ fn operate_all(Stream(stream): Stream, count: u32, operations: In<MemoryOperatio
 
 /// Where the host has the value.
 fn locate(stream: Handle, address: u64, size: u64) -> Result<In<u8>> {
-    stream::check(stream)?;
     let node = || {
         Err(process::gap(
             "the program captures a stream memory operation, which is not implemented",

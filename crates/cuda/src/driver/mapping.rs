@@ -7,15 +7,14 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::Arc;
 
-use host::{DriverError, Handle};
+use host::Handle;
 use rustc_hash::FxHashMap;
 
 use super::context::{Entered, enter};
 use super::memory::{self, Kind};
-use super::{DEVICE, device, state};
+use super::{DEVICE, device, invalid, state};
 use crate::abi::{Entry, In, Out, entries};
-use crate::caller;
-use crate::error::{INVALID_VALUE, OUT_OF_MEMORY, Result};
+use crate::error::{OUT_OF_MEMORY, Result};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemGetAllocationGranularity => |bytes: Out<u64>| device::check(0).and_then(|()| bytes.set(GRANULE)),
@@ -64,10 +63,6 @@ struct Mapping {
     memory: Arc<Physical>,
     /// The device's `CUmemAccess_flags`.
     access: u32,
-}
-
-fn invalid(reason: &str) -> DriverError {
-    caller::because(INVALID_VALUE, reason)
 }
 
 fn granules(start: u64, size: u64) -> Result<Range<u64>> {

@@ -27,7 +27,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use host::{Checks, Handle};
+use host::{Checks, DriverError, Handle};
 use parking_lot::{Mutex, MutexGuard};
 use report::wire;
 use rustc_hash::FxHashMap;
@@ -40,8 +40,9 @@ pub use launch::print_at_once;
 pub use module::{cannot_use, source};
 
 use crate::abi::Entry;
-use crate::process;
+use crate::error::INVALID_VALUE;
 use crate::source::Source;
+use crate::{caller, process};
 
 pub const ENTRIES: &[&[Entry]] = &[
     advice::ENTRIES,
@@ -140,4 +141,8 @@ pub fn pick_arch(images: &[u32]) {
 /// Makes the device at least as new as `oldest`, unless the user has chosen or someone has already asked what it is.
 pub fn suit_arch(oldest: u32) -> u32 {
     *ARCH.get_or_init(|| process::settings().arch.unwrap_or(oldest.max(DEFAULT_ARCH)))
+}
+
+fn invalid(reason: impl Into<String>) -> DriverError {
+    caller::because(INVALID_VALUE, reason)
 }

@@ -40,7 +40,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
 
 /// Null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 const LAST_DEFAULT_STREAM: usize = 2;
-const NON_BLOCKING: u32 = 1;
+pub(super) const NON_BLOCKING: u32 = 1;
 const HIGHEST_PRIORITY: i32 = -5;
 const DISABLE_TIMING: u32 = 2;
 /// `CUstreamAttrID`, and `CU_SYNC_POLICY_AUTO`.

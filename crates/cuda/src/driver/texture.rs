@@ -2,13 +2,13 @@
 
 use cpu::{Addressing, Sampler, Texture};
 
-use super::DEVICE;
 use super::array::{self, texel_format};
 use super::attributes::PITCH_ALIGNMENT;
 use super::context::enter;
+use super::{DEVICE, invalid};
 use crate::abi::{Entry, In, Out, Resource, TextureDescriptor, entries, resource};
-use crate::error::{INVALID_VALUE, Result};
-use crate::{caller, process};
+use crate::error::Result;
+use crate::process;
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuTexObjectCreate => create_texture,
@@ -24,10 +24,6 @@ pub const ENTRIES: &[Entry] = entries![Driver:
 
 /// The virtual device's `texturePitchAlignment`.
 const ROW_ALIGNMENT: u64 = 32;
-
-fn invalid(reason: impl Into<String>) -> host::DriverError {
-    caller::because(INVALID_VALUE, reason)
-}
 
 fn missing(what: &str) -> host::DriverError {
     process::gap(format!("the program makes a texture with {what}, which is not implemented"), process::USE_A_GPU)

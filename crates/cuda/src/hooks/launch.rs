@@ -108,10 +108,8 @@ fn parameters_of(function: Handle) -> Option<Vec<Range<usize>>> {
 fn explain(error: DriverError, kernel: Option<&Kernel>, request: &LaunchRequest) -> DriverError {
     let Some(kernel) = kernel.filter(|_| !error.is_sticky()) else { return error };
     caller::launching(&kernel.name);
-    let limit = |which| {
-        fetch(|value| BACKEND.cuFuncGetAttribute(value, which, kernel.function)).map_or(u32::MAX, |value| value as u32)
-    };
-    let (threads, dynamic_shared) = (kernel.most_threads().unwrap_or(u32::MAX), limit(attribute::MAX_DYNAMIC_SHARED));
+    let threads = kernel.most_threads().unwrap_or(u32::MAX);
+    let dynamic_shared = kernel.drivers_attribute(attribute::MAX_DYNAMIC_SHARED).unwrap_or(u32::MAX);
     let limits = KernelLimits { threads, dynamic_shared, required_block: None };
     launch_rules::violation(&request.config.geometry(), &limits).map_or(error, |reason| caller::because(error, reason))
 }

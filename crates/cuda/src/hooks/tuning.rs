@@ -26,7 +26,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
 static HAS_RETUNED: AtomicBool = AtomicBool::new(false);
 
 impl Kernel {
-    fn drivers_attribute(&self, which: u32) -> Option<u32> {
+    pub(super) fn drivers_attribute(&self, which: u32) -> Option<u32> {
         fetch(|value| BACKEND.cuFuncGetAttribute(value, which, self.function)).ok().map(i32::cast_unsigned)
     }
 

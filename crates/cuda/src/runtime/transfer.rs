@@ -215,8 +215,7 @@ fn copy_2d(to: Rows, from: Rows, width: u64, height: u64, direction: Direction, 
 }
 
 fn copy_3d(parameters: In<Parameters3d>, stream: Stream) -> Result {
-    let Parameters3d { from, to, extent, kind } = parameters.get()?;
-    copy_rows(to, from, extent.0, Direction::new(kind)?, stream)
+    stream.copy(&parameters.get()?.for_driver()?)
 }
 
 fn copy_3d_between_devices(parameters: In<PeerParameters3d>, stream: Stream) -> Result {

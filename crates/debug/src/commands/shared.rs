@@ -51,6 +51,10 @@ pub fn draw(shell: &mut Shell, _: &str) -> Result {
 /// Every `extern __shared__` array is a view of all dynamic shared memory.
 fn views(inspector: &Inspector, object: &Object) -> Result<Vec<View>> {
     let module = &inspector.kernel()?.symbols.module;
+    let pointing: Vec<View> = inspector.stack.iter().flat_map(|frame| inspector.views(frame, object)).collect();
+    if object.kind != ObjectKind::DynamicShared {
+        return Ok(pointing);
+    }
     let reachable = module
         .reachable([ptx::Symbol::Function(ptx::FunctionId(inspector.kernel()?.launch.kernel))])
         .unwrap_or_default();
@@ -59,8 +63,7 @@ fn views(inspector: &Inspector, object: &Object) -> Result<Vec<View>> {
         name: host::variable_name(&own.name),
         bytes: object.start..object.start + object.size,
     };
-    let pointing: Vec<View> = inspector.stack.iter().flat_map(|frame| inspector.views(frame, object)).collect();
-    let declared = declared.filter(|_| object.kind == ObjectKind::DynamicShared).map(whole);
+    let declared = declared.map(whole);
     let mut all: Vec<View> = declared.filter(|own| pointing.iter().all(|other| other.name != own.name)).collect();
     all.extend(pointing);
     Ok(all)

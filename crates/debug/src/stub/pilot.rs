@@ -89,7 +89,7 @@ impl Observer for Pilot {
                 && watch.thread.is_none_or(|index| index == thread.thread);
             if is_touched && self.touches.iter().all(|touch| touch.watch != watch.number) {
                 let thread = Thread { block: thread.block, index: thread.thread };
-                self.touches.push(Touch { watch: watch.number, thread, is_read: !is_write });
+                self.touches.push(Touch { watch: watch.number, thread });
             }
         }
         if !self.touches.is_empty() {

@@ -1,5 +1,6 @@
 //! From a place in the source to the instructions at which a breakpoint stops.
 
+use std::cell::LazyCell;
 use std::fmt;
 use std::path::Path;
 
@@ -78,8 +79,9 @@ impl Symbols {
             }
         }
         let (mut found, repeats) = (Vec::new(), is_line && routine.scopes.is_empty());
+        let cfg = LazyCell::new(|| Cfg::new(body));
         for levels in instances.values() {
-            let (cfg, mut seen, mut pending) = (Cfg::new(body), FxHashSet::default(), vec![(0, false)]);
+            let (mut seen, mut pending) = (FxHashSet::default(), vec![(0, false)]);
             while let Some((index, is_inside)) = pending.pop() {
                 let block = &cfg.blocks[index];
                 let first = block.instructions.clone().find(|at| levels.contains_key(at));

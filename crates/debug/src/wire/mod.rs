@@ -89,7 +89,6 @@ impl Hit {
 pub struct Touch {
     pub watch: u32,
     pub thread: Thread,
-    pub is_read: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -23,10 +23,10 @@ pub use self::capture::{
 };
 pub use self::operation::{Kernel, Operation};
 pub use self::resources::{Lease, free, freeing};
-use super::state;
+use super::{invalid, state};
 use crate::abi::Entry;
 use crate::caller::{self, Program, Site};
-use crate::error::{INVALID_VALUE, Result};
+use crate::error::Result;
 
 pub const BUILDING: &[Entry] = build::ENTRIES;
 pub const CAPTURING: &[Entry] = capture::ENTRIES;
@@ -72,10 +72,6 @@ fn with_graphs<T>(work: impl FnOnce(&mut Graphs) -> T) -> T {
 
 fn here() -> Site {
     Site { name: Program.name(), stack: Program.stack() }
-}
-
-fn invalid(reason: &str) -> DriverError {
-    caller::because(INVALID_VALUE, reason)
 }
 
 fn stale() -> DriverError {

@@ -1,8 +1,5 @@
 //! Questions about graphs and their nodes.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
 use host::Handle;
 
 use super::build::with_kernel;
@@ -108,6 +105,6 @@ fn print(graph: Handle, path: Text) -> Result {
             nodes.chain(graph.edges().map(|(from, to)| format!("n{} -> n{};\n", from.0, to.0))).collect::<String>(),
         )
     })?;
-    let written = std::fs::write(OsStr::from_bytes(path.c_str()?.to_bytes()), format!("digraph dot {{\n{lines}}}\n"));
+    let written = std::fs::write(path.path()?, format!("digraph dot {{\n{lines}}}\n"));
     written.map_err(|error| caller::because(OPERATING_SYSTEM, error.to_string()))
 }

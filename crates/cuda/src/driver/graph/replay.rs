@@ -7,13 +7,11 @@ use host::{Handle, Session};
 
 use super::executable::{Plan, Step};
 use crate::abi::{Layer, fetch};
+use crate::driver::stream::NON_BLOCKING;
 use crate::driver::{checks, state};
 use crate::error::Result;
 use crate::hooks::{self, queue_of};
 use crate::process::session;
-
-/// `CU_STREAM_NON_BLOCKING`.
-const NON_BLOCKING: u32 = 1;
 
 pub fn launch(executable: Handle, plan: &Plan, stream: Handle) -> Result {
     // Each launch comes after the last of the same executable, whichever stream that was in.
