@@ -68,7 +68,7 @@ fn kind(module: &Module, instruction: &Instruction, is_shared: impl Fn() -> bool
         Trap => Some(EffectKind::Trap),
         Call => (module.function(instruction.as_call()?.direct()?).name == "__assertfail").then_some(EffectKind::Trap),
         Cp | Stmatrix | Wmma | Multimem if has_target && !mnemonic.has("prefetch") => Some(EffectKind::Store),
-        Other if mnemonic.text.starts_with("sust") || mnemonic.text.starts_with("sured") => Some(EffectKind::Store),
+        Sust | Sured => Some(EffectKind::Store),
         _ => None,
     }
 }

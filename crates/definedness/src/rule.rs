@@ -83,7 +83,7 @@ impl Rule {
             Popc => Rule::Count,
             Cnot => Rule::Equal,
             Cvt | Setp => Rule::Whole,
-            Other => video(mnemonic),
+            opcode if opcode.video_parts().is_some() => video(instruction),
             _ if is_pair(source) => Rule::Parts(16),
             _ => Rule::Whole,
         }
@@ -102,13 +102,11 @@ fn comparison(mnemonic: &Mnemonic, signed: bool) -> Rule {
     }
 }
 
-/// SIMD video instructions, such as `vadd4`, treat each part by itself unless they sum the parts.
-fn video(mnemonic: &Mnemonic) -> Rule {
-    let name = mnemonic.text.split('.').next().unwrap_or_default();
-    match name.as_bytes() {
-        _ if mnemonic.has("add") => Rule::Whole,
-        [b'v', .., b'2'] => Rule::Parts(16),
-        [b'v', .., b'4'] => Rule::Parts(8),
+/// SIMD video instructions, such as `vadd4`, treat each part by itself unless they sum the parts or select among them.
+fn video(instruction: &Instruction) -> Rule {
+    let selects = instruction.operands.iter().any(|operand| matches!(operand, Operand::Selected(..)));
+    match instruction.opcode().video_parts() {
+        Some(parts @ 2..) if !selects && !instruction.mnemonic.has("add") => Rule::Parts(32 / parts),
         _ => Rule::Whole,
     }
 }

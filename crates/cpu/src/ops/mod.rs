@@ -124,8 +124,8 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
         Createpolicy => (moves::cache_policy, "*"),
         Prefetch | Prefetchu | Applypriority | Discard | Griddepcontrol | Pmevent | Setmaxnreg => (|_, _| Ok(()), "*"),
         Alloca | Stacksave | Stackrestore => (stack::lower, ""),
-        Other if video::operation(mnemonic).is_some() => (video::lower, "sat add"),
-        Other => (texture::family(mnemonic)?, texture::MODIFIERS),
+        opcode if opcode.video_parts().is_some() => (video::lower, "sat add"),
+        opcode if opcode.is_texture() => (texture::family(mnemonic)?, texture::MODIFIERS),
         _ => return None,
     })
 }

@@ -42,7 +42,7 @@ pub fn accesses(body: &Body, instruction: &Instruction) -> Option<Vec<Access>> {
     match instruction.opcode() {
         Opcode::Prefetch | Opcode::Prefetchu | Opcode::Applypriority | Opcode::Discard => Some(Vec::new()),
         Opcode::Fence | Opcode::Createpolicy => Some(Vec::new()),
-        Opcode::Other if matches!(mnemonic.text.get(..4), Some("txq." | "suq.")) => Some(Vec::new()),
+        Opcode::Txq | Opcode::Suq => Some(Vec::new()),
         Opcode::Cp if mnemonic.has("prefetch") => Some(Vec::new()),
         Opcode::Cp if mnemonic.has("tensor") => None,
         Opcode::Cp if mnemonic.has("arrive") => whole(Atomic, 8),
@@ -114,7 +114,7 @@ pub fn is_solitary(instruction: &Instruction) -> bool {
     let collective = matches!(mnemonic.opcode, Bar | Barrier | Shfl | Vote | Activemask | Mbarrier | Other);
     let stateful = matches!(mnemonic.opcode, Alloca | Stacksave | Stackrestore | Brkpt | Griddepcontrol);
     let awaited = mnemonic.which(&["sync", "aligned", "bulk", "mbarrier"]).is_some();
-    !(collective || stateful || awaited || transfers_control(instruction))
+    !(collective || stateful || awaited || mnemonic.opcode.is_texture() || transfers_control(instruction))
 }
 
 /// Whether a load or store may be meant to meet one of another thread with nothing else to order them. Code that is

@@ -8,6 +8,8 @@ macro_rules! spelled {
         pub enum $name { $($variant),* }
 
         impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
             pub fn parse(text: &str) -> Option<Self> {
                 match text { $($text => Some(Self::$variant),)* _ => None }
             }

@@ -8,7 +8,7 @@ mod sample;
 mod surface;
 
 use host::AccessKind;
-use ptx::{Instruction, Mnemonic, Operand, Space, Type};
+use ptx::{Instruction, Mnemonic, Opcode, Operand, Space, Type};
 
 use super::Family;
 use super::runs::with_lanes;
@@ -26,10 +26,10 @@ pub const MODIFIERS: &str = "1d 2d 3d a1d a2d cube acube base level grad r g b a
 const LARGEST: usize = 16;
 
 pub fn family(mnemonic: &Mnemonic) -> Option<Family> {
-    Some(match mnemonic.text.split('.').next()? {
-        "tex" | "tld4" => fetch::lower,
-        "suld" | "sust" => surface::lower,
-        "txq" | "suq" => query,
+    Some(match mnemonic.opcode {
+        Opcode::Tex | Opcode::Tld4 => fetch::lower,
+        Opcode::Suld | Opcode::Sust => surface::lower,
+        Opcode::Txq | Opcode::Suq => query,
         _ => return None,
     })
 }

@@ -1,7 +1,7 @@
 //! `suld.b` and `sust.b`, whose first coordinate counts bytes.
 
 use host::AccessKind;
-use ptx::{Instruction, Type};
+use ptx::{Instruction, Opcode, Type};
 
 use super::{Geometry, LARGEST, Results, emit, site};
 use crate::code::{Class, Op, Value};
@@ -25,7 +25,7 @@ struct Access {
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let (mnemonic, ty) = (&*instruction.mnemonic, type_of(instruction)?);
-    let (is_store, size) = (mnemonic.text.starts_with("sust"), ty.size() * mnemonic.vector);
+    let (is_store, size) = (mnemonic.opcode == Opcode::Sust, ty.size() * mnemonic.vector);
     let (place, data) = match instruction.operands.as_slice() {
         [place, data] if is_store => (place, data.elements()),
         [data, place] => (place, data.elements()),

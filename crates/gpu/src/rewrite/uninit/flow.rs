@@ -87,7 +87,8 @@ impl Flow {
             // A lane's results of a matrix operation do not depend on that lane's sources in any simple way.
             Ld | Ldmatrix | Wmma | Wgmma | Mbarrier | Bar | Barrier | Elect | Call | Alloca | Multimem => Flow::Opaque,
             Mma | Movmatrix => Flow::Opaque,
-            Other if !mnemonic.text.starts_with('v') => Flow::Opaque,
+            Getctarank | Istypep | Other => Flow::Opaque,
+            opcode if opcode.is_texture() => Flow::Opaque,
             _ => Flow::Compute(Rule::of(instruction)),
         }
     }
