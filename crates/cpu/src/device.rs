@@ -1,20 +1,21 @@
-//! The virtual GPU as a driver sees it.
+//! The virtual GPU as a driver sees it. It stands for all of the driver's devices; see [`crate::peers`].
 
+use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use host::{Cause, Checks, DriverError, Fault, Geometry, LaunchId, Unordered};
+use host::{Cause, Checks, DriverError, Fault, Geometry, LaunchId, MOST_DEVICES, Unordered};
 use parking_lot::{Mutex, RwLock};
 
-use crate::memory::heap::Heap;
+use crate::memory::heaps::Heaps;
 use crate::memory::map::Map;
 use crate::memory::{Tracking, What, Window};
 use crate::probe::Observer;
 use crate::race::Footprints;
 use crate::run::Runner;
 use crate::undefined::Origins;
-use crate::{Error, Program, Texture};
+use crate::{Error, Home, Program, Seat, Texture};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -45,6 +46,7 @@ pub enum Limit {
 pub struct Work {
     pub id: LaunchId,
     pub unordered: Unordered,
+    pub seat: Seat,
 }
 
 #[derive(Debug, Default)]
@@ -62,7 +64,6 @@ pub struct Outcome {
     pub has_dropped_history: bool,
 }
 
-const DEFAULT_HEAP: u64 = 8 << 20;
 const DEFAULT_STACK: u64 = 1024;
 
 /// The race check needs it too, for values that a shuffle takes from an absent lane.
@@ -75,13 +76,14 @@ pub(crate) struct State {
     pub options: Options,
     pub is_observed: bool,
     pub map: RwLock<Map>,
-    pub heap: Mutex<Heap>,
-    pub stack_limit: AtomicU64,
+    pub heap: Mutex<Heaps>,
+    pub stack_limits: [AtomicU64; MOST_DEVICES],
     /// The loaded programs by number, for the names of their variables.
     pub modules: RwLock<rustc_hash::FxHashMap<u32, Arc<ptx::Module>>>,
     /// Surfaces too, by handle.
     pub textures: RwLock<rustc_hash::FxHashMap<u64, Texture>>,
-    tracking: Tracking,
+    /// The values that graphs' conditional nodes test, by handle.
+    pub conditions: Mutex<rustc_hash::FxHashMap<u64, u32>>,
     pub footprints: Mutex<Footprints>,
     pub origins: Mutex<Origins>,
     /// Held while a strong access and its shadow must seem one.
@@ -109,10 +111,10 @@ impl Device {
             options,
             is_observed: observer.is_some(),
             map: RwLock::new(Map::new(tracking.clone())),
-            heap: Mutex::new(Heap::new(DEFAULT_HEAP, tracking.clone())),
-            tracking,
+            heap: Mutex::new(Heaps::new(tracking)),
+            conditions: Mutex::default(),
             footprints: Mutex::default(),
-            stack_limit: AtomicU64::new(DEFAULT_STACK),
+            stack_limits: [const { AtomicU64::new(DEFAULT_STACK) }; MOST_DEVICES],
             modules: RwLock::default(),
             textures: RwLock::default(),
             origins: Mutex::default(),
@@ -136,6 +138,35 @@ impl Device {
     /// The range must stay readable and writable until it is passed to [`Device::free`].
     pub unsafe fn register(&self, address: u64, size: u64) {
         self.state.map.write().register(address, size);
+    }
+
+    /// Gives an address to the first `size` bytes of a file that another process has passed to [`Device::export`].
+    pub fn import(&self, file: &File, size: u64) -> Option<u64> {
+        self.state.map.write().import(file, size).map(|window| window.start)
+    }
+
+    /// Moves the allocation at `start` into an empty file, and says whether it could. It keeps its address.
+    pub fn export(&self, start: u64, file: &File) -> bool {
+        let _idle = self.runner.lock();
+        self.state.map.write().export(start, file).is_some()
+    }
+
+    /// Puts the object that starts at `address` on one device.
+    pub fn set_home(&self, address: u64, home: Home) {
+        self.state.map.write().set_home(address, home);
+    }
+
+    /// Lets kernels set a condition by this handle, or with `None` no longer.
+    pub fn set_condition(&self, handle: u64, value: Option<u32>) {
+        let mut all = self.state.conditions.lock();
+        _ = match value {
+            Some(value) => all.insert(handle, value),
+            None => all.remove(&handle),
+        };
+    }
+
+    pub fn condition(&self, handle: u64) -> Option<u32> {
+        self.state.conditions.lock().get(&handle).copied()
     }
 
     /// Frees or unregisters the object that starts at `address`.
@@ -171,8 +202,13 @@ impl Device {
 
     /// Places and initialises the module's variables. Kernels are lowered when they are first launched.
     pub fn load(&self, module: Arc<ptx::Module>) -> Result<Arc<Program>, Error> {
+        self.load_beside(module, None)
+    }
+
+    /// Like [`Device::load`]. The managed variables are those of `twin`, which is the same module on another device.
+    pub fn load_beside(&self, module: Arc<ptx::Module>, twin: Option<&Program>) -> Result<Arc<Program>, Error> {
         let number = self.programs.fetch_add(1, Relaxed);
-        let program = Program::new(number, module.clone(), &self.state)?;
+        let program = Program::new(number, module.clone(), twin, &self.state)?;
         self.state.modules.write().insert(number, module);
         Ok(Arc::new(program))
     }
@@ -198,24 +234,24 @@ impl Device {
             .unwrap_or_else(|error| Outcome { error: Some(error), ..Outcome::default() })
     }
 
-    pub fn limit(&self, limit: Limit) -> u64 {
+    pub fn limit(&self, device: usize, limit: Limit) -> u64 {
         match limit {
-            Limit::Heap => self.state.heap.lock().limit,
-            Limit::Stack => self.state.stack_limit.load(Relaxed),
+            Limit::Heap => self.state.heap.lock().of(device).limit,
+            Limit::Stack => self.state.stack_limits[device].load(Relaxed),
         }
     }
 
-    pub fn set_limit(&self, limit: Limit, bytes: u64) {
+    pub fn set_limit(&self, device: usize, limit: Limit, bytes: u64) {
         match limit {
-            Limit::Heap => self.state.heap.lock().limit = bytes.max(host::heap::SMALLEST_HEAP),
-            Limit::Stack => self.state.stack_limit.store(bytes, Relaxed),
+            Limit::Heap => self.state.heap.lock().of(device).limit = bytes.max(host::heap::SMALLEST_HEAP),
+            Limit::Stack => self.state.stack_limits[device].store(bytes, Relaxed),
         }
     }
 
-    /// One fault for each place whose blocks on the device heap are still live.
-    pub fn heap_leaks(&self) -> Vec<Fault> {
+    /// One fault for each place whose blocks on a device's heap are still live.
+    pub fn heap_leaks(&self, device: usize) -> Vec<Fault> {
         let mut leaks: Vec<Fault> = Vec::new();
-        for block in self.state.heap.lock().live_blocks().filter(|_| self.state.options.checks.any()) {
+        for block in self.state.heap.lock().of(device).live_blocks().filter(|_| self.state.options.checks.any()) {
             let index = leaks.iter().position(|leak| *leak.stack == *block.allocated).unwrap_or_else(|| {
                 leaks.push(Fault {
                     count: 0,
@@ -234,10 +270,10 @@ impl Device {
         leaks
     }
 
-    /// Empties the device heap and restores the limits. The driver frees allocations and unloads programs itself.
-    pub fn reset(&self) {
+    /// Empties a device's heap and restores its limits. The driver frees allocations and unloads programs itself.
+    pub fn reset(&self, device: usize) {
         let _idle = self.runner.lock();
-        *self.state.heap.lock() = Heap::new(DEFAULT_HEAP, self.state.tracking.clone());
-        self.set_limit(Limit::Stack, DEFAULT_STACK);
+        self.state.heap.lock().reset(device);
+        self.set_limit(device, Limit::Stack, DEFAULT_STACK);
     }
 }

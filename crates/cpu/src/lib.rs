@@ -15,6 +15,7 @@ mod kernel;
 mod lower;
 mod memory;
 mod ops;
+mod peers;
 pub mod probe;
 mod program;
 mod race;
@@ -26,6 +27,7 @@ mod transfer;
 mod undefined;
 
 pub use device::{Device, Limit, MemoryKind, Options, Outcome, Work};
+pub use peers::{DeviceSet, Home, Seat};
 pub use program::{Program, Resources};
 pub use run::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
 pub use stand_in::{COMPUTED, DEFINED};

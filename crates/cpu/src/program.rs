@@ -1,9 +1,10 @@
 //! A loaded module: its variables in memory, and its kernels once they are needed.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use host::Checks;
-use ptx::{FunctionId, GlobalId, Linkage, Module, Relocation, Space, Symbol};
+use ptx::{FunctionId, GlobalId, Linkage, Module, Relocation, Space, Symbol, Variable};
 
 use crate::Error;
 use crate::device::State;
@@ -38,10 +39,17 @@ pub(crate) struct Layout {
 pub struct Program {
     pub(crate) layout: Arc<Layout>,
     kernels: Vec<OnceLock<Result<Arc<Kernel>, Error>>>,
+    /// How many loaded programs have its managed variables.
+    twins: Arc<AtomicUsize>,
 }
 
 impl Program {
-    pub(crate) fn new(number: u32, module: Arc<Module>, device: &State) -> Result<Program, Error> {
+    pub(crate) fn new(
+        number: u32,
+        module: Arc<Module>,
+        twin: Option<&Program>,
+        device: &State,
+    ) -> Result<Program, Error> {
         let (mut map, checks, is_observed) = (device.map.write(), device.options.checks, device.is_observed);
         let full = || Error::Resources("there is not enough memory for the module's variables".into());
         let constants = module.globals.iter().filter(|variable| variable.space == Space::Const);
@@ -52,7 +60,10 @@ impl Program {
             let (size, what) = (variable.size(), What::Variable(number, id));
             variables.push(match variable.space {
                 _ if variable.linkage == Linkage::Extern => None,
-                Space::Global if variable.managed => Some(map.allocate_host(size, what).ok_or_else(full)?),
+                Space::Global if variable.managed => {
+                    let shared = twin.and_then(|twin| *twin.layout.variables.get(id.index())?);
+                    Some(shared.or_else(|| map.allocate_host(size, what)).ok_or_else(full)?)
+                }
                 Space::Global => Some(map.allocate(size, what).ok_or_else(full)?),
                 Space::Const => {
                     let start = next.next_multiple_of(CONST_GAP.max(variable.align.into()));
@@ -64,12 +75,20 @@ impl Program {
         }
         let kernels = module.functions.iter().map(|_| OnceLock::new()).collect();
         let layout = Layout { number, module, checks, is_observed, variables, constants: base..base + span };
-        layout.initialize();
-        Ok(Program { layout: Arc::new(layout), kernels })
+        layout.initialize(twin.is_none());
+        let twins = twin.map(|twin| twin.twins.clone()).unwrap_or_default();
+        twins.fetch_add(1, Relaxed);
+        Ok(Program { layout: Arc::new(layout), kernels, twins })
     }
 
     pub(crate) fn release(&self, map: &mut Map) {
-        self.layout.variables.iter().flatten().for_each(|window| map.free(window.start));
+        let is_last = self.twins.fetch_sub(1, Relaxed) == 1;
+        self.layout.placed(is_last).for_each(|(_, window)| map.free(window.start));
+    }
+
+    /// The start of each variable that lies on its device.
+    pub fn device_variables(&self) -> impl Iterator<Item = u64> {
+        self.layout.placed(false).map(|(_, window)| window.start)
     }
 
     pub(crate) fn kernel(&self, id: FunctionId) -> Result<&Arc<Kernel>, Error> {
@@ -93,9 +112,14 @@ impl Layout {
         crate::device::follows_undefined(self.checks)
     }
 
-    fn initialize(&self) {
-        for (variable, window) in self.module.globals.iter().zip(&self.variables) {
-            let Some(window) = window else { continue };
+    /// The variables in global or constant memory.
+    fn placed(&self, with_managed: bool) -> impl Iterator<Item = (&Variable, Window)> {
+        let all = self.module.globals.iter().zip(&self.variables);
+        all.filter(move |(own, _)| with_managed || !own.managed).filter_map(|(own, window)| Some((own, (*window)?)))
+    }
+
+    fn initialize(&self, with_managed: bool) {
+        for (variable, window) in self.placed(with_managed) {
             let mut bytes = variable.initializer.bytes.clone();
             for relocation in &variable.initializer.relocations {
                 let address = (self.relocated(relocation) >> (8 * relocation.byte.unwrap_or(0))).to_le_bytes();

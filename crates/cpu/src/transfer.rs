@@ -5,7 +5,7 @@ use std::ops::Range;
 use host::{Action, Fault, LaunchId, Rows, Transfer, UndefinedRun, UnseenWrite};
 
 use crate::device::follows_undefined;
-use crate::memory::heap::Heap;
+use crate::memory::heaps::Heaps;
 use crate::memory::map::Map;
 use crate::undefined::{self, Side};
 use crate::{Device, check};
@@ -21,7 +21,7 @@ pub struct Transferred {
 /// The objects that outlive launches.
 pub(crate) struct Objects<'a> {
     pub map: &'a Map,
-    pub heap: &'a Heap,
+    pub heap: &'a Heaps,
 }
 
 impl Objects<'_> {

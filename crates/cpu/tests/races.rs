@@ -220,7 +220,7 @@ fn unordered_work_conflicts_only_on_the_bytes_that_it_touches() {
             other => panic!("{other:?}"),
         };
         bench
-            .launch_as(&kernel("", body), geometry, &Work { id, unordered })
+            .launch_as(&kernel("", body), geometry, &Work { id, unordered, ..Work::default() })
             .unwrap()
             .faults
             .into_iter()

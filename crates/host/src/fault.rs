@@ -67,6 +67,8 @@ pub enum Cause {
     NullPointer,
     /// The pointer came from no object and the access hits none.
     WildPointer,
+    /// The object is live, and on a device whose memory the kernel cannot reach.
+    OtherDevice(Barrier),
     /// The address belongs to `actual`, and is an offset within that space if the instruction is generic.
     WrongAddressSpace {
         actual: Space,
@@ -127,6 +129,15 @@ pub enum Cause {
         /// For a launch, if it is known.
         access: Option<OtherAccess>,
     },
+}
+
+/// What keeps the kernels of `device` from memory that lies on `owner`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Barrier {
+    pub device: u32,
+    pub owner: u32,
+    /// The memory's pool or mapping must grant access, and peer access does not count.
+    pub needs_grant: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -25,7 +25,7 @@ pub use memory::{Allocation, AllocationKind};
 pub use order::{Queue, Wait};
 pub use pinned::Peek;
 pub use race::*;
-pub use report::wire::Checks;
+pub use report::wire::{Checks, MOST_DEVICES};
 pub use rows::Rows;
 pub use session::{Caller, Closing, Deallocator, Failure, FreeVerdict, Options, Request, Session, Side, Span, Stack};
 pub use undefined::*;

@@ -33,26 +33,29 @@ impl Device {
             arch: options.arch.unwrap_or(VIRTUAL_ARCH),
             description: description.to_owned(),
         };
-        let needs_virtual_device = options.virtual_driver || options.arch.is_some() || options.seed.is_some();
-        match options.engine {
-            EngineChoice::Gpu if options.virtual_driver => {
+        let virtual_option = options
+            .arch
+            .and(Some("--arch"))
+            .or(options.seed.and(Some("--seed")))
+            .or(options.devices.and(Some("--devices")));
+        match (options.engine, virtual_option) {
+            (EngineChoice::Gpu, _) if options.virtual_driver => {
                 Ok(on_cpu(Engine::Gpu, "using the GPU engine on the virtual device"))
             }
-            EngineChoice::Gpu if needs_virtual_device => {
-                let option = if options.arch.is_some() { "--arch" } else { "--seed" };
+            (EngineChoice::Gpu, Some(option)) => {
                 Err(Failure::new(format!("`{option}` cannot change a real GPU"), "leave it out, or use `--engine cpu`"))
             }
-            EngineChoice::Gpu => find_gpu().map_err(|reason| {
+            (EngineChoice::Gpu, None) => find_gpu().map_err(|reason| {
                 Failure::new(
                     format!("the GPU engine cannot run: {reason}"),
                     "use `--engine cpu`, which needs no GPU or driver",
                 )
             }),
-            EngineChoice::Auto if !needs_virtual_device => {
+            (EngineChoice::Auto, None) if !options.virtual_driver => {
                 Ok(find_gpu()
                     .unwrap_or_else(|reason| on_cpu(Engine::Cpu, &format!("using the CPU engine, as {reason}"))))
             }
-            EngineChoice::Auto | EngineChoice::Cpu => Ok(on_cpu(Engine::Cpu, "using the CPU engine")),
+            (EngineChoice::Auto | EngineChoice::Cpu, _) => Ok(on_cpu(Engine::Cpu, "using the CPU engine")),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use clap::{ColorChoice, Parser, ValueEnum};
-use report::wire::{Check, Checks};
+use report::wire::{self, Check, Checks, MOST_DEVICES};
 
 /// The compute capabilities that the virtual device can claim.
 const ARCHS: RangeInclusive<u32> = 50..=129;
@@ -41,6 +41,10 @@ pub struct Options {
     /// Run the CPU engine's threads in an order that this number picks, and that is the same each time
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+
+    /// How many devices the CPU engine has
+    #[arg(long, value_name = "N", value_parser = parse_devices)]
+    pub devices: Option<usize>,
 
     /// When to color reports
     #[arg(long, value_name = "WHEN", default_value_t = ColorChoice::Auto)]
@@ -91,6 +95,10 @@ fn parse_arch(text: &str) -> Result<u32, String> {
     })
 }
 
+fn parse_devices(text: &str) -> Result<usize, String> {
+    wire::parse_devices(text).ok_or_else(|| format!("expected a number from 1 to {MOST_DEVICES}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -110,7 +118,7 @@ mod tests {
     fn checks_default_to_all_and_none_stands_alone() {
         assert_eq!(parse("warpgrind app").unwrap().check, Checks::ALL);
         assert_eq!(parse("warpgrind --check none app").unwrap().check, Checks::NONE);
-        for bad in ["--check none,memory", "--check=", "--arch 9", "--unknown"] {
+        for bad in ["--check none,memory", "--check=", "--arch 9", "--devices 0", "--devices 17", "--unknown"] {
             assert!(parse(&format!("warpgrind {bad} app")).is_err(), "{bad}");
         }
     }

@@ -51,6 +51,7 @@ impl<'a> Run<'a> {
             checks: options.check,
             seed: options.seed,
             arch: options.arch,
+            devices: options.devices,
         };
         let mut command = Command::new(executable);
         command.envs(settings.to_environment()).envs(libraries.environment(&settings.driver));

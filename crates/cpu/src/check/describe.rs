@@ -4,7 +4,7 @@ use host::{Object, ObjectKind};
 use ptx::Space;
 
 use crate::device::State;
-use crate::memory::heap::Heap;
+use crate::memory::heaps::Heaps;
 use crate::memory::{FRAME_BITS, What, Window};
 use crate::run::Cx;
 
@@ -40,7 +40,7 @@ pub fn describe(cx: &Cx, window: &Window) -> Object {
 }
 
 /// For an object that outlives launches.
-pub(crate) fn kind_of_global(device: &State, heap: &Heap, window: &Window) -> ObjectKind {
+pub(crate) fn kind_of_global(device: &State, heap: &Heaps, window: &Window) -> ObjectKind {
     match window.what {
         What::Variable(program, id) => match device.modules.read().get(&program).map(|module| module.global(id)) {
             Some(variable) => ObjectKind::Variable { name: variable.name.clone(), space: variable.space },

@@ -92,7 +92,10 @@ fn judge(cx: &mut Cx, site: &Site, raw: u64, tag: u64, lane: Mask) -> Verdict {
     let is_inside = object.holds(address, site.size) || site.may_straddle() && object.contains(address);
     let cause = match object.what {
         What::Frame(_) | What::Array(_) if !object.live => Cause::UseAfterScope,
-        _ if !object.live => Cause::UseAfterFree,
+        _ if !object.live => {
+            let barrier = cx.launch.device.map.read_recursive().barrier(object.start, cx.launch.seat);
+            barrier.map_or(Cause::UseAfterFree, Cause::OtherDevice)
+        }
         _ if !is_inside => Cause::OutOfBounds,
         _ if !address.is_multiple_of(site.align.into()) => Cause::Misaligned,
         _ if !is_writable(cx, site, &object) => Cause::WrongAddressSpace { actual: space_of_object(cx, &object) },
@@ -145,5 +148,5 @@ fn stray(cx: &Cx, site: &Site, raw: u64, tag: u64) -> Cause {
         return Cause::WildPointer;
     }
     let may_be_refused = !site.from_host && (tag < NULL_PAGE || tag == tag::UNKNOWN);
-    may_be_refused.then(|| cx.launch.device.heap.lock().shortage()).flatten().unwrap_or(Cause::NullPointer)
+    may_be_refused.then(|| cx.launch.heap().shortage()).flatten().unwrap_or(Cause::NullPointer)
 }

@@ -81,7 +81,7 @@ pub fn hit(cx: &mut Cx, address: u64, lanes: Mask) -> Option<Window> {
             let recent = &mut cx.worker.locator.recent;
             let (launch, window) = &mut recent[(address >> 22) as usize % recent.len()];
             if *launch != cx.launch.number || !window.is_some_and(|window| window.contains(address)) {
-                let found = cx.launch.device.map.read_recursive().find(address)?;
+                let found = cx.launch.device.map.read_recursive().find_from(cx.launch.seat, address)?;
                 (*launch, *window) = (cx.launch.number, Some(found));
             }
             *window

@@ -71,6 +71,18 @@ impl Backing {
         Some(Backing { address, size, _small: Vec::new(), mapping: Some(mapping) })
     }
 
+    /// The start of a file that other processes map too. It is made long enough.
+    pub fn shared(file: &File, size: u64) -> Option<Backing> {
+        let length = size.checked_add(SPARE as u64)?;
+        if file.metadata().ok()?.len() < length {
+            file.set_len(length).ok()?;
+        }
+        // SAFETY: no Rust reference ever points into a backing, so others may change its bytes.
+        let mut mapping = unsafe { MmapOptions::new().len(usize::try_from(length).ok()?).map_mut(file) }.ok()?;
+        let address = mapping.as_mut_ptr().expose_provenance();
+        Some(Backing { address, size: size as usize, _small: Vec::new(), mapping: Some(mapping) })
+    }
+
     /// Like `new`, with the pattern in place of zeros.
     pub fn patterned(size: u64) -> Option<Backing> {
         let backing = Backing::new(size)?;

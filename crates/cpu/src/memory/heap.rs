@@ -9,7 +9,8 @@ use host::{Cause, Fault, Geometry, ThreadId};
 use ptx::SourceFrame;
 
 use super::demand::Demand;
-use super::{Backing, HEAP_BASE, Settles, Shadow, ShadowRef, Store, Tracking, What, Window};
+use super::heaps::SPAN;
+use super::{Backing, Settles, Shadow, ShadowRef, Store, Tracking, What, Window};
 use crate::run::MULTIPROCESSORS;
 
 pub type Stack = Arc<[SourceFrame]>;
@@ -24,7 +25,7 @@ pub struct Block {
     pub thread: ThreadId,
     /// The number of the launch that made it.
     launch: u64,
-    is_globalized: bool,
+    pub is_globalized: bool,
     pub allocated: Stack,
     pub freed: Option<Stack>,
 }
@@ -39,6 +40,8 @@ pub struct Request<'a> {
 
 /// Blocks are handed out in a ring many times the limit's size, so a freed one stays recognisable for long.
 pub struct Heap {
+    /// The address of the ring.
+    base: u64,
     pub limit: u64,
     /// Those of the last launch that had any, each with the first thread that was refused, and that launch's number.
     refusals: (Vec<(Refusal, u32)>, u64),
@@ -55,9 +58,10 @@ pub struct Heap {
 }
 
 impl Heap {
-    pub fn new(limit: u64, tracking: Tracking) -> Heap {
+    pub fn new(base: u64, limit: u64, tracking: Tracking) -> Heap {
         let (refusals, traffic, launch, demand) = Default::default();
         Heap {
+            base,
             limit,
             refusals,
             traffic,
@@ -141,17 +145,17 @@ impl Heap {
             ring.shadow()
                 .inspect(|shadow| shadow.define(ring.address() + end..ring.address() + end.next_multiple_of(4)));
         }
-        HEAP_BASE + offset
+        self.base + offset
     }
 
     fn find_room(&mut self, size: u64) -> Option<u64> {
         if self.ring.is_none() {
             // Even the smallest blocks, with their gaps, reach the limit before they fill the ring.
-            let length = self.limit.saturating_mul(6).clamp(64 << 20, 1 << 38);
+            let length = self.limit.saturating_mul(6).clamp(64 << 20, SPAN);
             let settles = self.tracking.follows_undefined.then_some(Settles::Never);
             let ring = Store::over(Backing::mapped(length, false)?, length, settles)?;
             let host = ring.address();
-            self.ring = Some((ring.watched(HEAP_BASE, host, length, &self.tracking), length));
+            self.ring = Some((ring.watched(self.base, host, length, &self.tracking), length));
         }
         let (length, span, mut wraps) = (self.ring.as_ref()?.1, size.next_multiple_of(ALIGNMENT) + GAP, 0);
         while wraps < 2 {
@@ -171,7 +175,7 @@ impl Heap {
 
     /// Whether `address` was the start of a live block.
     pub fn free(&mut self, address: u64, stack: &Stack) -> bool {
-        let block = self.blocks.get_mut(&address.wrapping_sub(HEAP_BASE));
+        let block = self.blocks.get_mut(&address.wrapping_sub(self.base));
         let Some(block) = block.filter(|block| block.freed.is_none()) else { return false };
         block.freed = Some(stack.clone());
         self.used -= heap::footprint(block.size);
@@ -182,13 +186,7 @@ impl Heap {
     }
 
     pub fn block(&self, start: u64) -> Option<&Block> {
-        self.blocks.get(&start.wrapping_sub(HEAP_BASE))
-    }
-
-    /// Whether an address is in a block that is no globalized variable.
-    pub fn holds_plain_block(&self, address: u64) -> bool {
-        let found = self.neighbours(address).find(|block| block.contains(address));
-        found.and_then(|found| self.block(found.start)).is_some_and(|block| !block.is_globalized)
+        self.blocks.get(&start.wrapping_sub(self.base))
     }
 
     pub fn live_blocks(&self) -> impl Iterator<Item = &Block> {
@@ -197,7 +195,7 @@ impl Heap {
 
     pub fn live_ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
         let live = self.blocks.iter().filter(|(_, block)| block.freed.is_none());
-        live.map(|(offset, block)| HEAP_BASE + offset..HEAP_BASE + offset + block.size)
+        live.map(|(offset, block)| self.base + offset..self.base + offset + block.size)
     }
 
     /// The live block that holds `address`, if its bits can be undefined.
@@ -208,14 +206,14 @@ impl Heap {
 
     /// The blocks on either side of `address`; one that holds it comes first.
     pub fn neighbours(&self, address: u64) -> impl Iterator<Item = Window> {
-        let offset = address.wrapping_sub(HEAP_BASE);
+        let offset = address.wrapping_sub(self.base);
         let ring = self.ring.as_ref();
         let (host, shadow) = ring.map_or((0, ShadowRef::unwatched()), |(ring, _)| (ring.address(), ring.reference()));
         let both = self.blocks.range(..=offset).next_back().into_iter().chain(self.blocks.range(offset..).next());
         both.map(move |(&offset, block)| Window {
             live: block.freed.is_none(),
             shadow,
-            ..Window::new(HEAP_BASE + offset, block.size, host + offset as usize, What::Heap)
+            ..Window::new(self.base + offset, block.size, host + offset as usize, What::Heap)
         })
     }
 }

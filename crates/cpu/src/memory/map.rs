@@ -1,8 +1,13 @@
 //! The objects in global memory.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
 
+use host::Barrier;
+
+use super::raw::Checked;
 use super::{Backing, GLOBAL_BASE, GLOBAL_END, Settles, Shadow, Store, Tracking, What, Window};
+use crate::{Home, Seat};
 
 /// The least distance between two allocations. It grows with their size, since pointers are often biased by a
 /// fraction of it, and stays small enough for the distance between small neighbours to fit an `int`.
@@ -17,6 +22,7 @@ const REMEMBERED: usize = 1 << 14;
 struct Entry {
     window: Window,
     store: Option<Store>,
+    home: Option<Home>,
 }
 
 #[derive(Default)]
@@ -26,6 +32,8 @@ pub struct Map {
     /// Above `GLOBAL_BASE`.
     next: u64,
     tracking: Tracking,
+    /// What objects lay in before they were shared, by start. A copy on another thread may still be at work there.
+    vacated: BTreeMap<u64, Store>,
 }
 
 impl Map {
@@ -81,6 +89,37 @@ impl Map {
         Backing::new(0).map(|nothing| self.insert(window, Store::unwatched(nothing)));
     }
 
+    /// Adds an object whose bytes are a file's, and so always count as defined.
+    pub fn import(&mut self, file: &File, size: u64) -> Option<Window> {
+        let (start, backing) = (self.reserve(size)?, Backing::shared(file, size)?);
+        Some(self.insert(Window::new(start, size, backing.address(), What::Allocation), Store::unwatched(backing)))
+    }
+
+    /// Moves the live object at `start` into an empty file. From then on it counts as defined.
+    pub fn export(&mut self, start: u64, file: &File) -> Option<()> {
+        let entry = self.objects.get_mut(&start).filter(|entry| entry.window.live)?;
+        let (old, home) = (entry.window, entry.home);
+        let backing = Backing::shared(file, old.size)?;
+        // SAFETY: both hold the object's size, and no kernel runs while the map is being changed.
+        let (target, source) = unsafe { (Checked::new(backing.address()), Checked::new(old.host)) };
+        target.copy_from(source, old.size as usize);
+        let mut vacated = entry.store.take()?;
+        vacated.discard();
+        self.vacated.insert(start, vacated);
+        self.insert(Window { host: backing.address(), ..old }, Store::unwatched(backing));
+        home.into_iter().for_each(|home| self.set_home(start, home));
+        Some(())
+    }
+
+    pub fn set_home(&mut self, start: u64, home: Home) {
+        self.objects.entry(start).and_modify(|entry| entry.home = Some(home));
+    }
+
+    /// What keeps a device from the live object at `start`.
+    pub fn barrier(&self, start: u64, seat: Seat) -> Option<Barrier> {
+        seat.barrier(self.objects.get(&start).filter(|entry| entry.window.live)?.home?)
+    }
+
     /// Adds an object, and forgets the freed ones that it overlaps.
     fn insert(&mut self, window: Window, store: Store) -> Window {
         let store = store.watched(window.start, window.host, window.size, &self.tracking);
@@ -89,13 +128,14 @@ impl Map {
         let overlapped = below.take_while(|(start, entry)| *start + entry.window.size > window.start);
         let stale: Vec<u64> = overlapped.filter(|(_, entry)| !entry.window.live).map(|(&start, _)| start).collect();
         stale.iter().for_each(|start| drop(self.objects.remove(start)));
-        self.objects.insert(window.start, Entry { window, store });
+        self.objects.insert(window.start, Entry { window, store, home: None });
         window
     }
 
     pub fn free(&mut self, start: u64) {
         let Some(entry) = self.objects.get_mut(&start).filter(|entry| entry.window.live) else { return };
         entry.window.live = false;
+        self.vacated.remove(&start);
         match &mut entry.store {
             // The mapping stays, so that the host's allocator cannot hand out these addresses again.
             Some(store) if entry.window.host as u64 == start => store.discard(),
@@ -114,6 +154,13 @@ impl Map {
     pub fn find(&self, address: u64) -> Option<Window> {
         let (_, entry) = self.objects.range(..=address).next_back()?;
         entry.window.contains(address).then_some(entry.window)
+    }
+
+    /// Like [`Map::find`], where an object that the device cannot reach is dead.
+    pub fn find_from(&self, seat: Seat, address: u64) -> Option<Window> {
+        let (_, Entry { window, home, .. }) = self.objects.range(..=address).next_back()?;
+        let live = window.live && home.is_none_or(|home| seat.barrier(home).is_none());
+        window.contains(address).then_some(Window { live, ..*window })
     }
 
     /// The live object that holds `address`, if it has a shadow.

@@ -6,6 +6,7 @@
 mod backing;
 mod demand;
 pub mod heap;
+pub mod heaps;
 pub mod map;
 pub mod raw;
 mod shadow;

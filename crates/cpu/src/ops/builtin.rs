@@ -22,6 +22,7 @@ pub fn call(lowering: &mut Lowering, name: &str, arguments: &[Value], results: &
             each_lane(move |cx, op, lane| malloc(cx, op, lane, is_globalized))
         }
         ("free", 1) => each_lane(free),
+        ("cudaGraphSetConditional", 2) => each_lane(set_condition),
         ("__assertfail", 5) => Handler::new(assertion_failed),
         _ if name.starts_with("cuda") || name.starts_with("__cudaCDP") => {
             return unsupported("dynamic parallelism is not implemented");
@@ -103,13 +104,24 @@ fn take_time(cx: &mut Cx, _: &Op) {
 
 fn malloc(cx: &mut Cx, op: &Op, lane: usize, is_globalized: bool) -> u64 {
     let (size, stack) = (cx.registers.lane(op.ins[0], lane), &check::source_stack(cx, op.instruction));
-    cx.launch.device.heap.lock().malloc(&Request { size, thread: cx.thread(lane), stack, is_globalized })
+    cx.launch.heap().malloc(&Request { size, thread: cx.thread(lane), stack, is_globalized })
 }
 
 fn free(cx: &mut Cx, op: &Op, lane: usize) -> u64 {
     let (address, stack) = (cx.registers.lane(op.ins[0], lane), check::source_stack(cx, op.instruction));
-    if address != 0 && !cx.launch.device.heap.lock().free(address, &stack) {
+    if address != 0 && !cx.launch.heap().free(address, &stack) {
         check::bad_free(cx, op.instruction, lane, address);
+    }
+    0
+}
+
+/// A handle that names no condition is reported as the pointer that it is on hardware.
+fn set_condition(cx: &mut Cx, op: &Op, lane: usize) -> u64 {
+    let [handle, value] = [op.ins[0], op.ins[1]].map(|value| cx.registers.lane(value, lane));
+    let is_known = cx.launch.device.conditions.lock().get_mut(&handle).map(|own| *own = value as u32).is_some();
+    if !is_known {
+        let site = Site::plain(AccessKind::Write, Space::Global, 0, 4);
+        locate(cx, &site, Value::constant(handle), Value::constant(tag::UNKNOWN), op.instruction);
     }
     0
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 pub use host::heap::{BLOCKS_PER_MULTIPROCESSOR, THREADS_PER_MULTIPROCESSOR};
 use host::{Cause, DriverError, Fault, Geometry, LaunchId, Waiting};
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use ptx::FunctionId;
 
 use super::core::{Core, Worker};
@@ -16,10 +16,11 @@ use crate::check::{self, Faults};
 use crate::code::Code;
 use crate::device::State;
 use crate::kernel::Kernel;
+use crate::memory::heap::Heap;
 use crate::memory::{Touched, What};
 use crate::probe::{Observer, Probe};
 use crate::race::{Footprint, LaunchRaces, waits};
-use crate::{Error, Outcome, Work};
+use crate::{Error, Outcome, Seat, Work};
 
 /// An H100's.
 pub const MULTIPROCESSORS: u32 = 132;
@@ -39,6 +40,7 @@ pub struct Launch {
     pub number: u64,
     /// The host's name for it.
     pub id: LaunchId,
+    pub seat: Seat,
     pub stack_limit: u64,
     pub workspace: u64,
     /// `None` without the race check.
@@ -101,7 +103,7 @@ impl Runner {
         let workspace =
             geometry.cooperative.then(|| device.map.write().allocate(WORKSPACE_SIZE, What::Workspace)).flatten();
         self.launches += 1;
-        device.heap.lock().start_launch(self.launches, geometry, device.options.checks.any());
+        device.heap.lock().of(work.seat.device).start_launch(self.launches, geometry, device.options.checks.any());
         // While this is held, no object is freed under the kernel.
         let objects = device.map.read();
         let launch = Launch {
@@ -112,7 +114,8 @@ impl Runner {
             threads,
             number: self.launches,
             id: work.id,
-            stack_limit: device.stack_limit.load(Relaxed),
+            seat: work.seat,
+            stack_limit: device.stack_limits[work.seat.device].load(Relaxed),
             workspace: workspace.map_or(0, |window| window.start),
             blocks: geometry.blocks(),
             races: LaunchRaces::new(kernel, &objects, arguments, self.launches, &work.unordered),
@@ -140,7 +143,7 @@ impl Runner {
         workspace.inspect(|window| device.map.write().free(window.start));
 
         let footprint = std::mem::take(&mut results.footprint);
-        let mut outcome = results.finish(device, work.id);
+        let mut outcome = results.finish(device, work);
         if work.unordered != Default::default() {
             device.footprints.lock().add(work.id, kernel, footprint, &work.unordered, &mut outcome);
         }
@@ -149,7 +152,7 @@ impl Runner {
 }
 
 impl Results {
-    fn finish(mut self, device: &State, launch: LaunchId) -> Outcome {
+    fn finish(mut self, device: &State, work: &Work) -> Outcome {
         self.output.sort_by_key(|(block, _)| *block);
         let output = self.output.into_iter().flat_map(|(_, text)| text).collect();
         let mut faults = self.faults.finish(&device.origins);
@@ -157,8 +160,8 @@ impl Results {
             faults.push(fault);
             self.failure.get_or_insert(check::LAUNCH_FAILED);
         }
-        device.heap.lock().finish_launch(&mut faults);
-        faults.iter_mut().for_each(|fault| fault.launch = launch);
+        device.heap.lock().of(work.seat.device).finish_launch(&mut faults);
+        faults.iter_mut().for_each(|fault| fault.launch = work.id);
         Outcome {
             faults,
             output,
@@ -181,6 +184,11 @@ fn deadlock_of(mut groups: Vec<Waiting>) -> Option<Fault> {
 impl Launch {
     pub fn code(&self, function: FunctionId) -> Result<&Code, Error> {
         self.kernel.code(function).ok_or_else(|| Error::Undefined(self.kernel.module().function(function).name.clone()))
+    }
+
+    /// That of its own device.
+    pub(crate) fn heap(&self) -> MappedMutexGuard<'_, Heap> {
+        MutexGuard::map(self.device.heap.lock(), |all| all.of(self.seat.device))
     }
 
     pub fn is_stopped(&self) -> bool {

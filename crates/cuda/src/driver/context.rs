@@ -125,7 +125,7 @@ impl State {
         self.streams.retain(|_, stream| stream.context != context);
         self.events.retain(|_, event| event.context != context);
         if self.contexts.remove(&context).is_some() && self.contexts.is_empty() {
-            DEVICE.reset();
+            DEVICE.reset(0);
         }
     }
 }
@@ -177,8 +177,8 @@ fn set_current(context: Handle) -> Result {
 fn limit(value: Out<u64>, which: u32) -> Result {
     let mut entered = enter()?;
     value.set(match which as usize {
-        STACK_LIMIT => DEVICE.limit(cpu::Limit::Stack),
-        HEAP_LIMIT => DEVICE.limit(cpu::Limit::Heap),
+        STACK_LIMIT => DEVICE.limit(0, cpu::Limit::Stack),
+        HEAP_LIMIT => DEVICE.limit(0, cpu::Limit::Heap),
         SYNC_DEPTH_LIMIT => return Err(UNSUPPORTED_LIMIT),
         other => *entered.context().limits.get(other).ok_or(INVALID_VALUE)?,
     })
@@ -190,13 +190,13 @@ fn set_limit(which: u32, value: u64) -> Result {
         STACK_LIMIT if value > MAX_STACK => {
             return Err(caller::because(INVALID_VALUE, format!("a thread's stack holds at most {MAX_STACK} bytes")));
         }
-        STACK_LIMIT => DEVICE.set_limit(cpu::Limit::Stack, value),
+        STACK_LIMIT => DEVICE.set_limit(0, cpu::Limit::Stack, value),
         HEAP_LIMIT if entered.context().heap_in_use => {
             return Err(caller::because(INVALID_VALUE, "the heap's size is fixed once a kernel that uses it has run"));
         }
         HEAP_LIMIT => {
             let size = value.max(MIN_HEAP).checked_next_multiple_of(HEAP_GRANULE).ok_or(INVALID_VALUE)?;
-            DEVICE.set_limit(cpu::Limit::Heap, size);
+            DEVICE.set_limit(0, cpu::Limit::Heap, size);
         }
         SYNC_DEPTH_LIMIT => return Err(UNSUPPORTED_LIMIT),
         other => *entered.context().limits.get_mut(other).ok_or(INVALID_VALUE)? = value,

@@ -65,7 +65,7 @@ impl Engine for CpuEngine {
     fn context_closing(&mut self, _context: Handle) {}
 
     fn prepare(&mut self, launch: &Launch) -> Prepared {
-        let work = cpu::Work { id: launch.id, unordered: launch.unordered.clone() };
+        let work = cpu::Work { id: launch.id, unordered: launch.unordered.clone(), ..cpu::Work::default() };
         PENDING.with_borrow_mut(|pending| pending.work = work);
         Prepared::Unchanged
     }
@@ -107,6 +107,6 @@ impl Engine for CpuEngine {
     }
 
     fn heap_leaks(&mut self) -> Vec<Fault> {
-        DEVICE.heap_leaks()
+        DEVICE.heap_leaks(0)
     }
 }

@@ -6,7 +6,7 @@ use report::{Finding, Kind, Role};
 use super::kernel::Scene;
 use super::object::Subject;
 use super::{bytes, counted, help};
-use crate::{Access, Cause, Fault};
+use crate::{Access, Barrier, Cause, Fault};
 
 pub(super) fn finding(scene: &Scene) -> Finding {
     let Scene { fault, shape, .. } = *scene;
@@ -44,6 +44,9 @@ fn headline(scene: &Scene) -> Option<(Kind, String)> {
         }
         Cause::NullPointer => (Kind::NullPointer, format!("{access} through a null pointer")),
         Cause::WildPointer => (Kind::WildPointer, format!("{access} at an address that the device cannot reach")),
+        Cause::OtherDevice(Barrier { device, owner, .. }) => {
+            (Kind::WildPointer, format!("{access} in {object} on device {owner}, which device {device} cannot reach"))
+        }
         Cause::WrongAddressSpace { actual } => {
             let message = match fault.access.map_or(Space::Generic, |access| access.space) {
                 Space::Generic => format!("{access} uses an offset into {} memory as a pointer", space_name(*actual)),

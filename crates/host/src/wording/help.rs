@@ -5,7 +5,7 @@ use ptx::Space;
 use super::kernel::Scene;
 use super::threads::Shape;
 use super::{bytes, counted};
-use crate::{Access, Cause, Fault, Object, ObjectKind};
+use crate::{Access, Barrier, Cause, Fault, Object, ObjectKind};
 
 pub(super) fn for_fault(fault: &Fault, shape: Shape) -> Option<String> {
     Some(match &fault.cause {
@@ -24,6 +24,7 @@ pub(super) fn for_fault(fault: &Fault, shape: Shape) -> Option<String> {
         Cause::WildPointer => "if this is a host pointer, pass a copy made with `cudaMalloc` and `cudaMemcpy`, or \
                                allocate with `cudaMallocManaged`"
             .into(),
+        Cause::OtherDevice(barrier) => for_barrier(*barrier),
         Cause::WrongAddressSpace { .. } if fault.access?.space == Space::Generic => {
             "convert the offset back to a pointer first, as `__cvta_shared_to_generic` does for shared memory".into()
         }
@@ -38,6 +39,14 @@ pub(super) fn for_fault(fault: &Fault, shape: Shape) -> Option<String> {
         }
         _ => return None,
     })
+}
+
+pub(super) fn for_barrier(Barrier { device, owner, needs_grant }: Barrier) -> String {
+    let opening = match needs_grant {
+        true => format!("grant device {device} access with `cudaMemPoolSetAccess` or `cuMemSetAccess`"),
+        false => format!("call `cudaDeviceEnablePeerAccess({owner}, 0)` while device {device} is current"),
+    };
+    format!("is `cudaSetDevice({owner})` missing before the launch? If not, copy the data over, or {opening}")
 }
 
 /// Where the cure in a target region is another than in a CUDA kernel.

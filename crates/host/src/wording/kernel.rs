@@ -46,6 +46,7 @@ pub(crate) fn fault(fault: &Fault, known: Known) -> Finding {
         | Cause::Misaligned
         | Cause::NullPointer
         | Cause::WildPointer
+        | Cause::OtherDevice(_)
         | Cause::WrongAddressSpace { .. }
         | Cause::Globalized { .. }
         | Cause::InvalidFree

@@ -14,7 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use channel::{Counts, Receiver, Sender};
 pub(crate) use settings::from_name;
-pub use settings::{Check, Checks, Driver, Engine, LIBRARY_VARIABLE, PYTHON_FOLDER, Settings, SettingsError};
+pub use settings::{
+    Check, Checks, Driver, Engine, LIBRARY_VARIABLE, MOST_DEVICES, PYTHON_FOLDER, Settings, SettingsError,
+    parse_devices,
+};
 
 use crate::{Finding, Frame, Kind};
 

@@ -10,12 +10,15 @@ use serde::{Deserialize, Serialize};
 /// Holds the path of the preloaded library.
 pub const LIBRARY_VARIABLE: &str = "WARPGRIND_LIBRARY";
 pub const PYTHON_FOLDER: &str = "python";
+/// The most devices that the virtual driver can have.
+pub const MOST_DEVICES: usize = 16;
 const RUN: &str = "WARPGRIND_RUN";
 const ENGINE: &str = "WARPGRIND_ENGINE";
 const DRIVER: &str = "WARPGRIND_DRIVER";
 const CHECKS: &str = "WARPGRIND_CHECKS";
 const ARCH: &str = "WARPGRIND_ARCH";
 const SEED: &str = "WARPGRIND_SEED";
+const DEVICES: &str = "WARPGRIND_DEVICES";
 const VIRTUAL: &str = "virtual";
 
 /// The default is a plain virtual driver that checks and reports nothing.
@@ -31,6 +34,8 @@ pub struct Settings {
     pub arch: Option<u32>,
     /// Picks the CPU engine's schedule.
     pub seed: Option<u64>,
+    /// How many devices the virtual driver has, if not one.
+    pub devices: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,6 +148,7 @@ impl Settings {
             checks: parse(CHECKS, value(CHECKS), check_list)?.unwrap_or_default(),
             arch: parse(ARCH, value(ARCH), |text| text.parse().ok())?,
             seed: parse(SEED, value(SEED), |text| text.parse().ok())?,
+            devices: parse(DEVICES, value(DEVICES), parse_devices)?,
         })
     }
 
@@ -152,7 +158,7 @@ impl Settings {
     }
 
     /// Every variable, so that none is inherited from an outer run. An empty value stands for an absent one.
-    pub fn to_environment(&self) -> [(&'static str, OsString); 7] {
+    pub fn to_environment(&self) -> [(&'static str, OsString); 8] {
         let driver = match &self.driver {
             Driver::Virtual => VIRTUAL.into(),
             Driver::Real(path) => path.into(),
@@ -165,6 +171,7 @@ impl Settings {
             (CHECKS, self.checks.to_string().into()),
             (ARCH, self.arch.map(|arch| arch.to_string()).unwrap_or_default().into()),
             (SEED, self.seed.map(|seed| seed.to_string()).unwrap_or_default().into()),
+            (DEVICES, self.devices.map(|count| count.to_string()).unwrap_or_default().into()),
         ]
     }
 }
@@ -173,6 +180,10 @@ impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+pub fn parse_devices(text: &str) -> Option<usize> {
+    text.parse().ok().filter(|count| (1..=MOST_DEVICES).contains(count))
 }
 
 fn parse<T>(
@@ -203,6 +214,7 @@ mod tests {
             checks: Checks { race: false, ..Checks::ALL },
             seed: Some(7),
             arch: Some(80),
+            devices: Some(2),
         };
         for settings in [full, Settings::default()] {
             let variables = HashMap::from(settings.to_environment());
