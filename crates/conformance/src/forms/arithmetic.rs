@@ -75,7 +75,7 @@ pub fn halves() -> Vec<Form> {
     let (half, brain) = (".(f16/f16x2)", ".(bf16/bf16x2)");
     all(&[
         format!("(add/sub/mul)(.rn/)((.ftz/)(.sat/){half}/{brain}) {BINARY}"),
-        format!("fma.rn((.ftz/)(.sat/.relu/){half}/(.relu/){brain}/.oob(.relu/)({half}/{brain})) {TERNARY}"),
+        format!("fma.rn((.ftz/)(.sat/.relu/){half}/(.relu/){brain}/.oob((.sat/.relu/){half}/(.relu/){brain})) {TERNARY}"),
         format!("(neg/abs)((.ftz/){half}/{brain}) {UNARY}"),
         format!("(min/max)((.ftz/)(.NaN/)(.xorsign.abs/){half}/(.NaN/)(.xorsign.abs/){brain}) {BINARY}"),
     ])

@@ -60,7 +60,7 @@ impl<'a> Product<'a> {
             _ if self.types.last() == Some(&"f16") && self.types.len() != 3 => Format::F16.fraction,
             "f16" => Format::F16.fraction,
             // The ISA promises only more than half precision.
-            _ if bits(self.types[1]) == 8 && self.types.len() == 3 => Format::F16.fraction + 1,
+            _ if self.types.len() == 3 && bits(self.types[1]) == 8 => Format::F16.fraction + 1,
             _ => Format::F32.fraction,
         };
         let is_rounded = self.has_fractions && self.types[0] != "f64";

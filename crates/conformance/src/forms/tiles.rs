@@ -28,7 +28,32 @@ pub fn moves() -> Vec<Form> {
         }
         forms.push(Form { code: code + "bar.warp.sync -1;", ..form });
     }
+    // The ISA leaves these fragments open, but programs rely on them all the same.
+    let loads = expand(
+        "wmma.load.(\
+         (a/b).sync.aligned.(row/col).((m16n16k16/m8n32k16/m32n8k16).shared.(f16/bf16/s8)\
+         /m16n16k8.shared.tf32/m8n8k4.shared.f64)\
+         /(a.sync.aligned.row/b.sync.aligned.col).(m8n8k32.shared.u4/m8n8k128.shared.b1)\
+         /c.sync.aligned.(row/col).((m16n16k16/m8n32k16/m32n8k16).shared.(f16/f32/s32)\
+         /m16n16k8.shared.f32/m8n8k4.shared.f64/(m8n8k32/m8n8k128).shared.s32))",
+    );
+    forms.extend(loads.iter().map(|mnemonic| load(&Product::trials(mnemonic)[0])));
     forms
+}
+
+fn load(product: &Product) -> Form {
+    let ([m, n, k], ty, mut form) = (product.shape, product.types[0], product.form(""));
+    let role = &product.mnemonic["wmma.".len()..][.."load.a".len()];
+    let elements = [("load.a", m * k), ("load.b", n * k)].iter().find(|own| own.0 == role).map_or(m * n, |own| own.1);
+    let (words, width) = ((elements * bits(ty) / 8).div_ceil(ROW), bits(ty).max(32) as u32);
+    let code = warp_areas(".shared") + &fill(&mut form, ".shared", 0, Kind::Elements(Elements::Bits, 64), words);
+    let fragment = vector((0..registers(product, role, ty, elements)).map(|_| form.output(Kind::Integer(width))));
+    Form { code: format!("{code} bar.warp.sync -1; {} {fragment}, [area]; bar.warp.sync -1;", product.mnemonic), ..form }
+}
+
+/// A factor in half precision always has eight.
+fn registers(product: &Product, role: &str, ty: &str, elements: usize) -> usize {
+    if ty == "f16" && matches!(role, "load.a" | "load.b") { 8 } else { product.fragment(ty, elements).count() }
 }
 
 pub fn products() -> Vec<Form> {
@@ -73,7 +98,7 @@ fn form(product: &Product, setting: &str) -> Form {
         let (lines, length) = if layout == "row" { (rows, columns) } else { (columns, rows) };
         let (pitch, offset) = (if stride == "padded" { 2 * length } else { length }, index * AREA);
         let (words, kind) = ((lines * pitch * bits(ty) / 8).div_ceil(ROW), product.kind(ty, 64));
-        let count = if ty == "f16" && index < 2 { 8 } else { product.fragment(ty, rows * columns).count() };
+        let count = registers(product, role, ty, rows * columns);
         let fragment = vector((0..count).map(|register| format!("f{index}_{register}")));
         let mnemonic = format!("wmma.{role}.sync.aligned.{layout}.m{m}n{n}k{k}{space}.{ty}");
         let stride = if stride == "padded" { format!(", {pitch}") } else { String::new() };
