@@ -27,6 +27,13 @@ INLINE Tally* find_tally(u64 key) {
   return nullptr;
 }
 
+// The slot of a sample's heap block or marked region. The host's object may start where a region does.
+INLINE Object* block_of(Sample* sample) {
+  Object* slot = __wg_search(&state().heap, sample->start);
+  Object block = slot ? read(slot) : Object{};
+  return block.word & IS_PART && size_of(block) != sample->length ? nullptr : slot;
+}
+
 // Completes a sample that has its cause and its object's extent.
 ROUTINE void __wg_describe(Sample* sample) {
   u64 start = sample->start;
@@ -44,8 +51,8 @@ ROUTINE void __wg_describe(Sample* sample) {
       Object object = __wg_shared_object(index);
       if (object.start == start && object.word == sample->length) home = SHARED_OBJECT + index;
     }
-  } else if (Object* slot = __wg_search(&state().heap, start)) {
-    home = HEAP_OBJECT;
+  } else if (Object* slot = block_of(sample)) {
+    home = live(slot->word) & IS_PART ? MARKED_OBJECT : HEAP_OBJECT;
     copy(&sample->allocated, &block_in(slot).allocated);
     copy(&sample->freed, &block_in(slot).freed);
   } else if (start) {

@@ -30,6 +30,9 @@ struct alignas(16) Object {
 };
 
 constexpr u64 IS_FREED = 1ull << 63, IS_PACKED = 1ull << 62, IS_HEAP = 1ull << 61;
+// A part of a pool: a region or, with IS_GAP, the room between regions. A gap that must not be touched counts as freed.
+// The regions that kernels mark are among the heap's blocks, and lie inside the host's objects.
+constexpr u64 IS_PART = 1ull << 60, IS_GAP = 1ull << 59;
 constexpr u64 NEVER_USED = 0, VACATED = 1, CLAIMED = 2;
 
 // An open-addressed hash of objects. One of at most 2^level bytes is filed under (level, start >> level).
@@ -85,7 +88,7 @@ enum Cause : u32 {
 };
 
 // Where the object of a Sample lives. The n-th shared object is SHARED_OBJECT + n.
-enum Home : u32 { NO_OBJECT, HOST_OBJECT, HEAP_OBJECT, STACK_OBJECT, OTHER_SHARED_OBJECT, SHARED_OBJECT };
+enum Home : u32 { NO_OBJECT, HOST_OBJECT, HEAP_OBJECT, STACK_OBJECT, OTHER_SHARED_OBJECT, MARKED_OBJECT, SHARED_OBJECT };
 
 // One guilty access.
 struct Sample {

@@ -49,7 +49,13 @@ ROUTINE Object* __wg_search(Index* index, u64 address) {
   return nullptr;
 }
 
-// The object at a generic address, live or freed.
+INLINE Object find_in(Index& index, u64 address) {
+  Object* slot = __wg_search(&index, address);
+  Object object = slot ? read(slot) : Object{};
+  return object.start > CLAIMED ? object : Object{};
+}
+
+// The innermost object at a generic address, live or freed.
 ROUTINE Object __wg_find(u64 address) {
   if (__isShared((void*)address)) {
 #pragma unroll 1
@@ -59,10 +65,8 @@ ROUTINE Object __wg_find(u64 address) {
     }
     return {};
   }
-  Object* slot = __wg_search(&state().objects, address);
-  if (!slot) slot = __wg_search(&state().heap, address);
-  Object object = slot ? read(slot) : Object{};
-  return object.start > CLAIMED ? object : Object{};
+  Object object = find_in(state().heap, address);
+  return object.start ? object : find_in(state().objects, address);
 }
 
 INLINE Tag special(TagState state, u64 lo, u64 payload) { return {lo, 1ull << 63 | u64(state) << PAYLOAD_BITS | payload}; }
@@ -72,11 +76,18 @@ INLINE TagState state_of(u64 hi) { return i64(hi) < 0 ? TagState(hi >> PAYLOAD_B
 ROUTINE Tag __wg_resolve(u64 pointer) {
   if (__isLocal((void*)pointer)) return TRUSTED;
   Object object = __wg_find(pointer);
-  if (!object.start) return special(UNRESOLVED, pointer, 0);
+  if (object.word & IS_HEAP && object.word & IS_PART) {
+    // A pool's own pointer to its memory is also that of its first region.
+    Object outer = find_in(state().objects, pointer);
+    if (outer.start == pointer) object = outer;
+  }
+  if (!object.start || object.word & IS_GAP) return special(UNRESOLVED, pointer, 0);
   u64 size = size_of(object);
   bool packed = object.word & IS_PACKED, at_start = pointer == object.start;
   if (packed && !at_start && object.start + size - pointer < AMBIGUOUS_TAIL) return special(UNRESOLVED, pointer, 0);
-  if (packed && at_start && __wg_find(pointer - 1).start) return special(SEAM, object.start, size);
+  // The slow path makes up for a region's seam.
+  bool plain_region = (object.word & (IS_PART | IS_FREED | IS_HEAP)) == IS_PART;
+  if (packed && at_start && !plain_region && __wg_find(pointer - 1).start) return special(SEAM, object.start, size);
   if (object.word & IS_FREED) return special(FREED, object.start, size);
   if (object.word & IS_HEAP && __wg_module.flags & CALLS_FREE) return special(MORTAL, object.start, size);
   return {object.start, object.start + size};

@@ -2,7 +2,7 @@
 // `UPDATE_RUNTIME=1 cargo test -p warpgrind-gpu --test runtime` writes it anew.
 //
 // This file judges an access whose inline test failed. The test is only a filter, so the access may be fine.
-#include "heap.h"
+#include "marks.h"
 #include "races.h"
 #include "rendezvous.h"
 #include "views.h"
@@ -49,6 +49,11 @@ INLINE Object object_of(Tag tag) {
   if (state == PLAIN) return {tag.lo, tag.hi - tag.lo};
   if (state == UNRESOLVED || state == EXHAUSTED) return {};
   Object now = __wg_find(tag.lo);
+  // A kernel's region may start where the host's object does.
+  if (now.word & IS_PART && state == SEAM && size_of(now) != (tag.hi & PAYLOAD)) {
+    Object outer = find_in(::state().objects, tag.lo);
+    if (outer.start == tag.lo) now = outer;
+  }
   if (state != FREED && now.start == tag.lo) return now;
   return {tag.lo, (tag.hi & PAYLOAD) | IS_FREED | (state == MORTAL ? IS_HEAP : 0)};
 }
@@ -71,6 +76,7 @@ INLINE Space mistaken_space(u64 raw, Space space, Tag tag, Object own) {
 // The pointer came from no object, and the access lies wholly in none. `hit` is where it begins.
 INLINE Verdict judge_stray(u64 address, Tag tag, Object hit, u32 launch) {
   if (state_of(tag.hi) == EXHAUSTED) return {HEAP_EXHAUSTED, {0, (tag.hi & PAYLOAD) + 1}};
+  if (hit.word & IS_GAP && live(state().heap_incomplete)) return {ALLOWED};
   if (hit.word & IS_FREED) return {USE_AFTER_FREE, hit};
   if (__isShared((void*)address) && __wg_module.flags & UNLISTED_SHARED) return {ALLOWED};
   if (!hit.start) hit = __wg_find(tag.lo);
@@ -103,18 +109,21 @@ INLINE Verdict judge(u64 raw, u32 size, Tag tag, Site site, u32 launch) {
     hit = __wg_find(address);
     if (!hit.start && site.may_straddle()) hit = __wg_find(address + 3);
     bool inside = hit.start && !(hit.word & IS_FREED) && holds(hit, address, size, site);
-    if (inside && (unsure || hit.start + size_of(hit) == own.start)) return {ALLOWED, hit};
+    if (inside && (unsure || hit.start + size_of(hit) >= own.start)) return {ALLOWED, hit};
   }
   if (Space actual = mistaken_space(raw, space, tag, own)) return {WRONG_SPACE + actual};
   if (own.start) return {own.word & IS_FREED ? USE_AFTER_FREE : OUT_OF_BOUNDS, own};
   return judge_stray(address, tag, hit, launch);
 }
 
-// A tag that `Objects::guess` made: all of a padded object but its first byte.
-INLINE bool is_guess(u64 lo, u64 hi) {
-  if (state_of(hi) != PLAIN || lo % 2 == 0) return false;
-  Object object = __wg_find(lo);
-  return object.start == lo - 1 && !(object.word & IS_PACKED);
+// What a plain range stands for if it was only given to pass the inline test: a part of a pool, or all of a padded
+// object but its first byte, as `Objects::guess` makes it.
+INLINE u64 true_bound(u64 lo, u64 hi) {
+  Object object = state_of(hi) == PLAIN ? find_in(state().objects, lo) : Object{};
+  bool is_guess = object.start == lo - 1 && !(object.word & IS_PACKED);
+  bool is_part = object.word & IS_PART && object.start == lo && hi - lo == size_of(object);
+  if (object.start && (is_guess || is_part && object.word & IS_GAP)) return special(UNRESOLVED, lo, 0).hi;
+  return is_part ? special(SEAM, lo, hi - lo).hi : hi;
 }
 
 // Whether the access may go ahead. `raw` is the address as the instruction has it, sign-extended.
@@ -122,7 +131,7 @@ ROUTINE u32 __wg_check(u64 raw, u32 size, u64 lo, u64 hi, u32 site_bits, u32 lau
   if (!size) return 1;
   if (state_of(hi) == POISONED) return 0;
   if (lo == NO_VALUE) lo = raw;
-  if (is_guess(lo, hi)) hi = special(UNRESOLVED, lo, 0).hi;
+  if (lo >= OFFSET_LIMIT && space_of(lo) == GLOBAL) hi = true_bound(lo, hi);
   Site site = {site_bits};
   Verdict verdict = judge(raw, size, {lo, hi}, site, launch);
   if (verdict.cause == ALLOWED) {

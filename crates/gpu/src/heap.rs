@@ -37,7 +37,7 @@ impl Heap {
 
     /// The live blocks, by the place that allocated them.
     pub fn leaks(&self, device: &Device, stream: Stream, names: &Names) -> Result<Vec<Fault>> {
-        let is_live = |object: &Object| object.exists() && !object.is_freed();
+        let is_live = |object: &Object| object.exists() && !object.is_freed() && !object.is_part();
         let objects: Vec<Object> = device.read(stream, self.slots, self.capacity)?;
         if !objects.iter().any(is_live) {
             return Ok(Vec::new());

@@ -53,6 +53,8 @@ pub struct Object {
 impl Object {
     pub const FREED: u64 = 1 << 63;
     pub const PACKED: u64 = 1 << 62;
+    pub const PART: u64 = 1 << 60;
+    pub const GAP: u64 = 1 << 59;
     pub const NEVER_USED: Object = Object { start: 0, word: 0 };
     pub const VACATED: Object = Object { start: 1, word: 0 };
 
@@ -75,6 +77,14 @@ impl Object {
 
     pub fn is_packed(self) -> bool {
         self.word & Object::PACKED != 0
+    }
+
+    pub fn is_part(self) -> bool {
+        self.word & Object::PART != 0
+    }
+
+    pub fn is_gap(self) -> bool {
+        self.word & Object::GAP != 0
     }
 }
 
@@ -145,7 +155,8 @@ pub mod home {
     pub const HEAP_OBJECT: u32 = 2;
     pub const STACK_OBJECT: u32 = 3;
     pub const OTHER_SHARED_OBJECT: u32 = 4;
-    pub const SHARED_OBJECT: u32 = 5;
+    pub const MARKED_OBJECT: u32 = 5;
+    pub const SHARED_OBJECT: u32 = 6;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

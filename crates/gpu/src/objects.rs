@@ -65,8 +65,12 @@ impl Objects {
     pub fn resolve(&self, pointer: u64) -> Option<Tag> {
         let object = self.holding(pointer)?;
         let at_start = pointer == object.start;
-        Some(if object.is_packed() && !at_start && object.end() - pointer < AMBIGUOUS_TAIL {
+        let is_ambiguous = object.is_packed() && !at_start && object.end() - pointer < AMBIGUOUS_TAIL;
+        Some(if is_ambiguous || object.is_gap() && object.is_freed() {
             Tag::unresolved(pointer)
+        } else if object.is_part() && !object.is_freed() {
+            // The slow path knows a part by its range, and allows what lies beyond it.
+            Tag { lo: object.start, hi: object.end() }
         } else if object.is_packed() && at_start && self.holding(pointer - 1).is_some() {
             Tag::special(TagState::Seam, object.start, object.size())
         } else if object.is_freed() {

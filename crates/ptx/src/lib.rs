@@ -12,6 +12,7 @@ pub mod exchange;
 pub mod idioms;
 mod ir;
 mod link;
+mod marks;
 pub mod matrix;
 pub mod openmp;
 mod parse;
@@ -21,5 +22,6 @@ mod source;
 
 pub use dwarf::{DebugSections, FrameVariable};
 pub use ir::*;
+pub use marks::Mark;
 pub use parse::ParseError;
 pub use source::SourceFrame;

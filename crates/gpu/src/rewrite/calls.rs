@@ -239,9 +239,12 @@ impl Writer<'_> {
     /// The function to call and the arguments to add, unless the call stays as it is.
     fn hidden_arguments(&mut self, at: InstId, call: &Call) -> Option<(String, Vec<Argument>)> {
         let callee = call.direct()?;
-        if let Some(routine) = SystemCall::of(self.program.module, callee).and_then(SystemCall::wrapper) {
+        let system_call = SystemCall::of(self.program.module, callee);
+        if let Some(routine) = system_call.and_then(SystemCall::wrapper) {
             let site = self.call_site(at);
-            self.malloc_results.extend(call.results.first().and_then(own_variable).map(|result| (result, site)));
+            let result =
+                call.results.first().and_then(own_variable).filter(|_| system_call == Some(SystemCall::Malloc));
+            self.malloc_results.extend(result.map(|result| (result, site)));
             let routine = if self.plan.globalized.on_heap.contains(&at) { "__wg_globalize" } else { routine };
             return Some((routine.to_owned(), self.whereabouts(site).into()));
         }

@@ -1,14 +1,15 @@
 //! What a kernel and its callees use that the rewriter or the host must allow for.
 
-use ptx::{FunctionId, Module, Opcode, Operand, ParseError, Reachable, Space};
+use ptx::{FunctionId, Mark, Module, Opcode, Operand, ParseError, Reachable, Space};
 
-/// The functions that the driver supplies (PTX Writer's Guide to Interoperability, "System Calls").
+/// The functions that the driver supplies (PTX Writer's Guide to Interoperability, "System Calls"), and marks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SystemCall {
     Malloc,
     Free,
     Printf,
     AssertFail,
+    Mark(Mark),
 }
 
 impl SystemCall {
@@ -20,7 +21,7 @@ impl SystemCall {
             "free" => Some(SystemCall::Free),
             "vprintf" => Some(SystemCall::Printf),
             "__assertfail" => Some(SystemCall::AssertFail),
-            _ => None,
+            _ => Mark::of(function).map(SystemCall::Mark),
         }
     }
 
@@ -29,6 +30,9 @@ impl SystemCall {
         match self {
             SystemCall::Malloc => Some("__wg_malloc"),
             SystemCall::Free => Some("__wg_free"),
+            SystemCall::Mark(Mark::Allocated) => Some("__wg_mark_allocated"),
+            SystemCall::Mark(Mark::Freed) => Some("__wg_mark_freed"),
+            SystemCall::Mark(Mark::Defined) => Some("__wg_mark_defined"),
             SystemCall::Printf | SystemCall::AssertFail => None,
         }
     }
@@ -36,8 +40,10 @@ impl SystemCall {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Features {
+    /// Blocks or marked regions may be added to the index of the heap.
     pub malloc: bool,
     pub free: bool,
+    pub marks: bool,
     /// Functions' addresses are taken or called.
     pub function_pointers: bool,
     pub generic_parameters: bool,
@@ -54,8 +60,10 @@ impl Features {
     pub fn of(module: &Module, reachable: &Reachable) -> Result<Features, ParseError> {
         let mut found = Features { function_pointers: !reachable.address_taken.is_empty(), ..Features::default() };
         for &function in &reachable.functions {
-            found.malloc |= SystemCall::of(module, function) == Some(SystemCall::Malloc);
-            found.free |= SystemCall::of(module, function) == Some(SystemCall::Free);
+            let system_call = SystemCall::of(module, function);
+            found.malloc |= matches!(system_call, Some(SystemCall::Malloc | SystemCall::Mark(_)));
+            found.free |= matches!(system_call, Some(SystemCall::Free | SystemCall::Mark(Mark::Freed)));
+            found.marks |= matches!(system_call, Some(SystemCall::Mark(_)));
             for instruction in &module.body(function)?.instructions {
                 let mnemonic = &instruction.mnemonic;
                 found.function_pointers |= instruction.as_call().is_some_and(|call| call.direct().is_none());

@@ -148,7 +148,8 @@ impl Writer<'_> {
         let code = &mut self.code;
         let lo = compute!(code, Type::B64, "mov.b64", "{pointer}");
         let hi = compute!(code, Type::B64, "mov.b64", "{:#x}", state.hi);
-        if self.is_compact && from_malloc.is_none() {
+        // Marks change the shortcuts while the kernel runs, and the inline load is not coherent.
+        if (self.is_compact || self.program.features.marks) && from_malloc.is_none() {
             code.call("__wg_look_up", &[(Type::B64, pointer)], &[(Type::B64, lo.clone()), (Type::B64, hi.clone())]);
             return [lo, hi];
         }

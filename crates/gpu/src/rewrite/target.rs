@@ -13,6 +13,8 @@ pub struct Target {
     pub driver_version: u32,
 }
 
+/// The checks need instructions that older ones lack.
+const OLDEST_TARGET: u32 = 50;
 /// The first version with `activemask`, which the checks use.
 const ACTIVE_MASK: (u32, u32) = (6, 2);
 /// The first version that allows more than 4 KiB of kernel parameters.
@@ -24,7 +26,7 @@ impl Target {
         let own = module.units.iter().map(|unit| unit.version).max().unwrap_or_default();
         let wanted = own.max(if parameter_bytes > 4096 { LARGE_PARAMETERS } else { ACTIVE_MASK });
         let (major, minor) = wanted.min(self.newest_ptx());
-        let arch = module.arch().min(self.arch);
+        let arch = module.arch().max(OLDEST_TARGET).min(self.arch);
         let mut words = module.units.iter().flat_map(|unit| &unit.target);
         let suffix =
             words.find_map(|word| word.strip_prefix(&format!("sm_{}", self.arch)).filter(|s| matches!(*s, "a" | "f")));

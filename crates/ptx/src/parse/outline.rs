@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::{Cursor, Result};
 use crate::link::Linker;
-use crate::{Function, Linkage, Space, Unit};
+use crate::{Function, Linkage, Mark, Space, Unit};
 
 /// Hands the symbols of `text` to `linker` and returns everything else.
 pub(crate) fn outline(text: &str, linker: &mut Linker) -> Result<Unit> {
@@ -96,6 +96,7 @@ fn function(cursor: &mut Cursor, linkage: Linkage, is_kernel: bool, unit: usize)
         directives.push((word.to_owned(), values));
     }
     let text = if cursor.peek() == b'{' { Some(cursor.braces()?) } else { None };
+    let text = text.filter(|_| Mark::named(&name, parameters.len()).is_none());
     Ok(Function { name, linkage, is_kernel, results, parameters, directives, unit, text, body: OnceLock::new() })
 }
 

@@ -93,7 +93,7 @@ fn is_fence(instruction: &Instruction) -> bool {
     matches!(instruction.opcode(), Opcode::Fence | Opcode::Membar)
 }
 
-/// Whether it may both release and acquire. The heap does, when it hands a block to its next owner.
+/// Whether it may both release and acquire. The heap or a pool does, when it hands a block to its next owner.
 fn does_both(module: &Module, node: Node) -> bool {
     let mnemonic = &node.instruction.mnemonic;
     match mnemonic.opcode {
@@ -102,7 +102,7 @@ fn does_both(module: &Module, node: Node) -> bool {
         Opcode::Barrier => mnemonic.has("cluster"),
         _ => {
             let callee = node.instruction.as_call().and_then(|call| call.direct());
-            matches!(callee.and_then(|id| SystemCall::of(module, id)), Some(SystemCall::Malloc | SystemCall::Free))
+            callee.and_then(|id| SystemCall::of(module, id)).and_then(SystemCall::wrapper).is_some()
         }
     }
 }
