@@ -43,7 +43,7 @@ fn a_row_must_be_aligned() {
 #[test]
 fn what_is_not_implemented_is_named() {
     for instruction in [
-        "mma.sync.aligned.m8n8k4.row.col.f16.f16.f16.f16 {%r4, %r5, %r6, %r7}, {%t, %t}, {%t, %t}, {%t, %t, %t, %t};",
+        "mma.sp.sync.aligned.m16n8k32.row.col.f16.f16.f16.f16 {%r4, %r5}, {%t, %t, %t, %t}, {%t, %t, %t, %t}, {%t, %t}, %t, 2;",
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%r4}, {%t}, {%t}, {%t};",
         "wgmma.mma_async.sync.aligned.m64n8k8.f32.f16.f16 {%r4, %r5, %r6, %r7}, %d0, %d0, 0, 1, 1, 0, 0;",
     ] {

@@ -33,7 +33,12 @@ pub fn lines(mnemonic: &Mnemonic) -> Option<(u32, u32)> {
     Some(if mnemonic.has("col") { (columns, rows) } else { (rows, columns) })
 }
 
-/// The operands of a dense `wgmma.mma_async`.
+/// Whether A has only half of its elements.
+pub fn is_sparse(mnemonic: &Mnemonic) -> bool {
+    mnemonic.which(&["sp", "sp::ordered_metadata"]).is_some()
+}
+
+/// The operands of `wgmma.mma_async`.
 pub struct WarpgroupProduct<'a> {
     pub shape: Shape,
     pub sums: &'a Operand,
@@ -41,6 +46,10 @@ pub struct WarpgroupProduct<'a> {
     pub a: &'a Operand,
     /// A descriptor.
     pub b: &'a Operand,
+    /// If A is sparse, its metadata and the selector of the lanes that hold them.
+    pub sparsity: Option<&'a [Operand; 2]>,
+    /// For A and B: how many pieces a row or a column has in memory.
+    pub depths: [u32; 2],
     /// A predicate. Unless it holds, the old sums are ignored.
     pub accumulates: &'a Operand,
     pub is_negated: bool,
@@ -51,10 +60,12 @@ pub struct WarpgroupProduct<'a> {
 impl WarpgroupProduct<'_> {
     pub fn of(instruction: &Instruction) -> Option<WarpgroupProduct<'_>> {
         let mnemonic = &*instruction.mnemonic;
-        let [sums, a, b, accumulates, options @ ..] = instruction.operands.as_slice() else { return None };
-        if mnemonic.opcode != Opcode::Wgmma || mnemonic.has("sp") {
+        let (Opcode::Wgmma, [sums, a, b, rest @ ..]) = (mnemonic.opcode, instruction.operands.as_slice()) else {
             return None;
-        }
+        };
+        let sparsity = if is_sparse(mnemonic) { Some(rest.first_chunk()?) } else { None };
+        let (accumulates, options) = rest[sparsity.map_or(0, |both| both.len())..].split_first()?;
+        let depths = [2, if sparsity.is_some() { 4 } else { 2 }];
         let (scales, transposes) = options.split_at(options.len().min(2));
         let is_transposed = match *transposes {
             [Operand::Int(a), Operand::Int(b)] => [a != 0, b != 0],
@@ -62,7 +73,17 @@ impl WarpgroupProduct<'_> {
             _ => [false; 2],
         };
         let is_negated = scales.iter().filter(|scale| **scale == Operand::Int(-1)).count() == 1;
-        Some(WarpgroupProduct { shape: Shape::of(mnemonic)?, sums, a, b, accumulates, is_negated, is_transposed })
+        Some(WarpgroupProduct {
+            shape: Shape::of(mnemonic)?,
+            sums,
+            a,
+            b,
+            sparsity,
+            depths,
+            accumulates,
+            is_negated,
+            is_transposed,
+        })
     }
 }
 
@@ -83,22 +104,21 @@ pub mod descriptor {
     /// Where a piece of an operand lies before the swizzle: the multiples of the leading offset, of the stride and of
     /// one piece that lead there from the start.
     ///
-    /// Each eight rows of A, or columns of B, have 16 pieces. These are the two halves of each of them, or in a
-    /// transposed operand all eight at each place along `k`.
-    pub fn terms(piece: u32, width: u32, is_transposed: bool) -> [u32; 3] {
-        let (eight, half, line) = (piece / 16, piece / 8 % 2, piece % 8);
+    /// Each eight rows of A, or columns of B, have eight times `depth` pieces. These are the parts of each of them, or
+    /// in a transposed operand all eight at each place along `k`.
+    pub fn terms(piece: u32, depth: u32, width: u32, is_transposed: bool) -> [u32; 3] {
+        let (eight, part, line) = (piece / 8 / depth, piece / 8 % depth, piece % 8);
         match (width, is_transposed) {
-            (1, _) => [half, eight, line],
-            (_, false) => [0, eight, line * width + half],
-            (_, true) => [eight / width, half, line * width + eight % width],
+            (1, _) | (_, false) => [part / width, eight, line * width + part % width],
+            (_, true) => [eight / width, part, line * width + eight % width],
         }
     }
 
     /// The offset of a piece in shared memory.
-    pub fn address(descriptor: u64, piece: u32, is_transposed: bool) -> u32 {
+    pub fn address(descriptor: u64, piece: u32, depth: u32, is_transposed: bool) -> u32 {
         let field = |(first, bits): (u32, u32)| (descriptor >> first) as u32 % (1 << bits);
         let width = WIDTHS[field(SWIZZLE) as usize];
-        let [leading, stride, rest] = terms(piece, width, is_transposed);
+        let [leading, stride, rest] = terms(piece, depth, width, is_transposed);
         let plain = field(START) + leading * field(LEADING) + stride * field(STRIDE) + rest;
         (plain ^ (plain / 8).wrapping_sub(field(PHASE)) & (width - 1)) * PIECE
     }

@@ -75,7 +75,9 @@ pub fn halves() -> Vec<Form> {
     let (half, brain) = (".(f16/f16x2)", ".(bf16/bf16x2)");
     all(&[
         format!("(add/sub/mul)(.rn/)((.ftz/)(.sat/){half}/{brain}) {BINARY}"),
-        format!("fma.rn((.ftz/)(.sat/.relu/){half}/(.relu/){brain}/.oob((.sat/.relu/){half}/(.relu/){brain})) {TERNARY}"),
+        format!(
+            "fma.rn((.ftz/)(.sat/.relu/){half}/(.relu/){brain}/.oob((.sat/.relu/){half}/(.relu/){brain})) {TERNARY}"
+        ),
         format!("(neg/abs)((.ftz/){half}/{brain}) {UNARY}"),
         format!("(min/max)((.ftz/)(.NaN/)(.xorsign.abs/){half}/(.NaN/)(.xorsign.abs/){brain}) {BINARY}"),
     ])
@@ -86,7 +88,8 @@ pub fn approximations() -> Vec<Form> {
         ("div.(approx/full)(.ftz/).f32 >0, <0, <0", Ulps(2)),
         ("rcp.approx(.ftz/).f32 >0, <0", Ulps(1)),
         ("sqrt.approx(.ftz/).f32 >0, <0", Relative(-23.0)),
-        ("rsqrt.approx(.ftz/).f32 >0, <0", Relative(-22.9)),
+        // The CPU engine rounds twice, and so uses up the ISA's error too.
+        ("rsqrt.approx(.ftz/).f32 >0, <0", Relative(-22.9 + 1.0)),
         ("(sin/cos).approx(.ftz/).f32 >0, <0", Sine),
         ("lg2.approx(.ftz/).f32 >0, <0", Logarithm),
         ("ex2.approx(.ftz/).f32 >0, <0", Ulps(2)),

@@ -48,7 +48,10 @@ fn load(product: &Product) -> Form {
     let (words, width) = ((elements * bits(ty) / 8).div_ceil(ROW), bits(ty).max(32) as u32);
     let code = warp_areas(".shared") + &fill(&mut form, ".shared", 0, Kind::Elements(Elements::Bits, 64), words);
     let fragment = vector((0..registers(product, role, ty, elements)).map(|_| form.output(Kind::Integer(width))));
-    Form { code: format!("{code} bar.warp.sync -1; {} {fragment}, [area]; bar.warp.sync -1;", product.mnemonic), ..form }
+    Form {
+        code: format!("{code} bar.warp.sync -1; {} {fragment}, [area]; bar.warp.sync -1;", product.mnemonic),
+        ..form
+    }
 }
 
 /// A factor in half precision always has eight.

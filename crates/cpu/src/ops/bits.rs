@@ -6,7 +6,7 @@ use ptx::{Instruction, Mnemonic, Opcode, Operand, Type};
 use super::integer::product;
 use super::lanewise::{binary, binary_shaped, integer, scalar, ternary, unary};
 use super::{simple, type_of, with_integer, with_width, wrong_type};
-use crate::code::Handler;
+use crate::code::{Class, Handler, Value};
 use crate::lower::{Lowering, Result, unsupported};
 use crate::run::{Affine, LANES, Mask};
 
@@ -31,12 +31,6 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         Xor => (with_width!(is_wide, T => binary(|a: T, b: T| a ^ b)), ty, &[ty, ty]),
         Not => (with_width!(is_wide, T => unary(|a: T| !a)), ty, &[ty]),
         Cnot => (scalar(move |[a, ..]| u64::from(integer(a, ty) == 0)), ty, &[ty]),
-        Lop3 => {
-            let Some(&Operand::Int(table)) = instruction.operands.get(4) else {
-                return unsupported("its table is not a constant");
-            };
-            (ternary(move |a, b, c| lookup(table as u32, a, b, c)), ty, &[ty, ty, ty, U32])
-        }
         Shl => {
             let shape = |a, by: Affine| {
                 product(a, Affine::uniform(1u64.unbounded_shl(by.base as u32))).filter(|_| by.step == 0)
@@ -93,6 +87,28 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         _ => (permute(mnemonic), ty, &[ty, ty, ty]),
     };
     simple(lowering, instruction, run, result, sources)
+}
+
+/// `lop3`, which may also combine a predicate with whether its result is not zero.
+pub fn lower_lookup(lowering: &mut Lowering, instruction: &Instruction) -> Result {
+    let [destination, a, b, c, Operand::Int(table), rest @ ..] = instruction.operands.as_slice() else {
+        return unsupported("its table is not a constant");
+    };
+    let (table, operator) = (*table as u8, instruction.mnemonic.which(&["and", "or"]).and_then(Opcode::parse));
+    let run = ternary(move |a, b, c| lookup(table.into(), a, b, c)).by(Rule::Lookup(table));
+    let ins = [lowering.input(a, Type::B32)?, lowering.input(b, Type::B32)?, lowering.input(c, Type::B32)?];
+    match (lowering.output_pair(destination, Type::B32)?, operator, rest) {
+        ((out, None), None, []) => lowering.emit(run, &ins, &[out]),
+        ((out, Some(flag)), Some(operator), [other]) => {
+            let other = lowering.input(other, Type::Pred)?;
+            lowering.emit(run, &ins, &[out]);
+            let test = scalar(|[bits, ..]| u64::from(bits as u32 != 0)).by(Rule::Equal);
+            let is_set = lowering.compute(test, &[out, Value::constant(0)], Class::Predicate);
+            lowering.emit(logic(operator)?, &[is_set, other], &[flag]);
+        }
+        _ => return unsupported("its operands do not fit"),
+    }
+    Ok(())
 }
 
 /// `and`, `or`, `xor` or `not` on predicates.
@@ -158,6 +174,8 @@ fn nth_set_bit(mask: u32, base: u32, offset: i32) -> u32 {
     let is_set = |bit: &u32| mask >> bit & 1 != 0;
     let found = match offset {
         _ if base > 31 => None,
+        // The ISA has no such case, but hardware does.
+        i32::MIN => Some(0),
         0 => Some(base).filter(is_set),
         1.. => (base..32).filter(is_set).nth(offset as usize - 1),
         _ => (0..=base).rev().filter(is_set).nth(offset.unsigned_abs() as usize - 1),

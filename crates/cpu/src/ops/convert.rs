@@ -5,11 +5,11 @@ use ptx::{Instruction, Mnemonic, Type};
 use rustc_apfloat::ieee::{BFloat, Double, Half, Quad, Single};
 use rustc_apfloat::{Float, FloatConvert, Round};
 
-use super::float::{canonical, flush, rounding, saturated};
+use super::float::{canonical, flush, flush_by, rounding, saturated};
 use super::half::{Format, from_half, to_brain, to_half};
 use super::lanewise::{Lane, binary, integer, saturate, scalar, unary, unary_shaped, widen};
 use super::{simple, with_width, wrong_type};
-use crate::code::{Class, Handler};
+use crate::code::{Class, Handler, Value};
 use crate::lower::{Lowering, Result, class_of};
 use crate::undefined::Flow;
 
@@ -32,6 +32,29 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let conversion = Conversion::new(mnemonic, to, from);
     let run = common(mnemonic, to, from).unwrap_or_else(|| scalar(move |[bits, ..]| conversion.apply(bits)));
     simple(lowering, instruction, run, to, &[from])
+}
+
+/// `cvt.pack`: two integers saturate to a narrow type, and are shifted into the third source from below.
+pub fn lower_pack(lowering: &mut Lowering, instruction: &Instruction) -> Result {
+    let mnemonic = &*instruction.mnemonic;
+    let (bits, is_signed) = match (mnemonic.which(&["u2", "s2", "u4", "s4"]), mnemonic.ty()) {
+        (Some(name), _) => (if name.ends_with('2') { 2 } else { 4 }, name.starts_with('s')),
+        (None, Some(ty @ (Type::U8 | Type::S8 | Type::U16 | Type::S16))) => (ty.bits(), ty.is_signed()),
+        _ => return wrong_type(),
+    };
+    let Some((destination, sources)) = instruction.operands.split_first() else { return wrong_type() };
+    let ins = lowering.inputs(sources, &[Type::B32; 3][..if bits == 16 { 2 } else { 3 }])?;
+    let least = if is_signed { -1 << (bits - 1) } else { 0 };
+    let mut packed = ins.get(2).copied().unwrap_or(Value::constant(0));
+    for &source in &ins[..2] {
+        let narrow = unary(move |value: i32| value.clamp(least, least + (1 << bits) - 1));
+        let narrow = lowering.compute(narrow, &[source], Class::Narrow);
+        let append = binary(move |all: u32, new: u32| all << bits | new & ((1 << bits) - 1));
+        packed = lowering.compute(append.by(Rule::Move { data: 2 }), &[packed, narrow], Class::Narrow);
+    }
+    let out = lowering.output(destination, Type::B32)?;
+    lowering.copy(packed, out);
+    Ok(())
 }
 
 /// Extends or cuts a value of type `from` to fill a lane of `class`.
@@ -116,7 +139,7 @@ impl Conversion {
         let value = match (self.from, Format::of(self.from)) {
             (_, Some((format, _))) => format.value(bits),
             (Type::F64, _) => f64::from_bits(bits),
-            _ if self.ftz => flush(f32::from_lane(bits)).into(),
+            _ if self.ftz && self.to != Type::F16 => flush(f32::from_lane(bits)).into(),
             _ => f32::from_lane(bits).into(),
         };
         let value = match self.round {
@@ -130,7 +153,31 @@ impl Conversion {
             true if value.is_nan() && (self.from == Type::F64 || self.to.size() == 8) => 1 << (self.to.bits() - 1),
             true => saturate(value as i128, self.to) as u64,
             false if self.sat => self.float(saturated(value)),
+            false if value.is_nan() => self.nan(bits, value),
             false => self.float(if self.relu && value <= 0.0 { 0.0 } else { value }),
+        }
+    }
+
+    /// What a NaN with these bits becomes. Conversions from and to double precision keep its payload, and so do those
+    /// that only move or mask bits.
+    fn nan(self, bits: u64, value: f64) -> u64 {
+        use Type::*;
+        let quiet = value.to_bits() | 1 << 51;
+        let narrowed = |width: u32, fraction: u32| {
+            (quiet >> 63 << (width - 1)) | (quiet >> (52 - fraction) & ((1 << (width - 1)) - 1))
+        };
+        let is_plain = !self.ftz && !self.to_whole;
+        match (self.to, self.from) {
+            (F64, F64) | (F32, F32) if is_plain => bits,
+            (F32, Bf16) if is_plain => bits << 16,
+            (F64, F32) if self.ftz => f64::from(canonical(f32::NAN)).to_bits(),
+            (F64, _) => quiet,
+            (F32, F64) => narrowed(32, 23),
+            (F16, F64) => narrowed(16, 10),
+            (Bf16, F64) => narrowed(16, 7),
+            (Tf32, _) => self.tensor_float(f32::from_lane(bits)).into(),
+            (F32, _) => canonical(f32::NAN).to_bits().into(),
+            _ => Format::Half.bits(value),
         }
     }
 
@@ -138,12 +185,16 @@ impl Conversion {
         let is_nearest = self.round == Round::NearestTiesToEven && !self.finite;
         let bits = match (self.to, Format::of(self.to)) {
             (Type::F64, _) => value.to_bits(),
-            (_, Some((format, _))) if is_nearest || value.is_nan() => format.bits(value),
-            (Type::F32, _) if is_nearest || value.is_nan() => canonical(value as f32).to_bits().into(),
+            (_, Some((format, _))) if is_nearest => format.bits(value),
+            (Type::F32, _) if is_nearest => (value as f32).to_bits().into(),
             (Type::Tf32, _) => self.tensor_float(value as f32).into(),
             _ => self.rounded(Double::from_bits(value.to_bits().into()).convert(&mut false).value),
         };
-        if self.ftz && self.to == Type::F32 { flush(f32::from_lane(bits)).to_bits().into() } else { bits }
+        if self.ftz && self.to == Type::F32 {
+            let doubled = Conversion { ftz: false, ..self }.float(2.0 * value);
+            return flush_by(f32::from_lane(bits), f32::from_lane(doubled)).to_bits().into();
+        }
+        bits
     }
 
     fn rounded(self, exact: Quad) -> u64 {
@@ -174,6 +225,6 @@ impl Conversion {
             _ => 0,
         };
         let bits = (value.to_bits() + bias) & !DROPPED;
-        if self.finite && f32::from_bits(bits).is_infinite() { (bits - 1) & !DROPPED } else { bits }
+        if self.finite && !f32::from_bits(bits).is_finite() { (bits - 1) & !DROPPED } else { bits }
     }
 }

@@ -1,16 +1,18 @@
-//! Single and double precision (PTX ISA, "Floating-Point Instructions").
+//! Single precision, and what the other precisions share with it (PTX ISA, "Floating-Point Instructions").
 //!
 //! Rounding to nearest uses the host's arithmetic; the other modes use software floats. Approximate instructions
 //! give the correctly rounded or the host library's result, which is within their stated error.
 
 use ptx::{Instruction, Mnemonic, Opcode, Type};
-use rustc_apfloat::ieee::{Double, Single};
+use rustc_apfloat::ieee::Single;
 use rustc_apfloat::{Float, Round};
 
 use super::lanewise::{Lane, binary, scalar, ternary, unary};
 use super::{simple, type_of, wrong_type};
 use crate::code::Handler;
 use crate::lower::{Lowering, Result};
+
+const NAN: u32 = 0x7FFF_FFFF;
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     use Opcode::*;
@@ -22,7 +24,7 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     };
     let run = match ty {
         Type::F32 => single(mnemonic),
-        Type::F64 => double(mnemonic),
+        Type::F64 => super::double::handler(mnemonic),
         _ => return wrong_type(),
     };
     simple(lowering, instruction, run, ty, &[ty; 3][..sources])
@@ -46,7 +48,7 @@ pub fn flush(value: f32) -> f32 {
 /// Every single-precision NaN that hardware computes has the same bits.
 #[inline(always)]
 pub fn canonical(value: f32) -> f32 {
-    if value.is_nan() { f32::from_bits(0x7FFF_FFFF) } else { value }
+    if value.is_nan() { f32::from_bits(NAN) } else { value }
 }
 
 /// What `min` and `max` share in every precision. Doubles hold all the narrower values exactly.
@@ -97,36 +99,49 @@ impl Extremum {
     }
 }
 
-/// Builds the vectorised handlers that both precisions have. Inputs pass through `$enter`, results through `$leave`.
+/// Vectorised handlers that round to nearest. Inputs and results pass through `$tidy`.
+///
+/// Hardware flushes a result that would be subnormal if exponents had no lower limit, even if it rounds up to a normal
+/// number. Twice the result shows that, and `$keep` is given it.
 macro_rules! nearest {
-    ($opcode:expr, $T:ty, $enter:expr, $leave:expr) => {{
-        let (enter, leave) = ($enter, $leave);
+    ($opcode:expr, $tidy:expr, $keep:expr) => {{
+        let (tidy, keep) = ($tidy, $keep);
+        let leave = move |value| canonical(tidy(value));
         match $opcode {
-            Opcode::Add => Some(binary(move |a: $T, b: $T| leave(enter(a) + enter(b)))),
-            Opcode::Sub => Some(binary(move |a: $T, b: $T| leave(enter(a) - enter(b)))),
-            Opcode::Mul => Some(binary(move |a: $T, b: $T| leave(enter(a) * enter(b)))),
-            Opcode::Div => Some(binary(move |a: $T, b: $T| leave(enter(a) / enter(b)))),
-            Opcode::Mad | Opcode::Fma => {
-                Some(ternary(move |a: $T, b: $T, c: $T| leave(enter(a).mul_add(enter(b), enter(c)))))
+            Opcode::Add => binary(move |a, b| leave(tidy(a) + tidy(b))),
+            Opcode::Sub => binary(move |a, b| leave(tidy(a) - tidy(b))),
+            Opcode::Mul => binary(move |a, b| canonical(keep(tidy(a) * tidy(b), 2.0 * tidy(a) * tidy(b)))),
+            Opcode::Div => binary(move |a, b| canonical(keep(tidy(a) / tidy(b), 2.0 * tidy(a) / tidy(b)))),
+            Opcode::Mad | Opcode::Fma => ternary(move |a, b, c| {
+                let (a, b, c): (f32, f32, f32) = (tidy(a), tidy(b), tidy(c));
+                canonical(keep(a.mul_add(b, c), (2.0 * a).mul_add(b, 2.0 * c)))
+            }),
+            Opcode::Rcp => unary(move |a| leave(1.0 / tidy(a))),
+            // The compiler would take any NaN for that of a root, so this one is made from bits.
+            Opcode::Sqrt => {
+                unary(move |a| if tidy(a) >= 0.0 { f32::abs(tidy(a)).sqrt().copysign(a).to_bits() } else { NAN })
             }
-            Opcode::Rcp => Some(unary(move |a: $T| leave(1.0 / enter(a)))),
-            Opcode::Sqrt => Some(unary(move |a: $T| leave(enter(a).sqrt()))),
-            Opcode::Rsqrt => Some(unary(move |a: $T| leave(1.0 / enter(a).sqrt()))),
-            Opcode::Neg => Some(unary(move |a: $T| -enter(a))),
-            Opcode::Abs => Some(unary(move |a: $T| enter(a).abs())),
-            Opcode::Copysign => Some(binary(|sign: $T, a: $T| a.copysign(sign))),
+            Opcode::Rsqrt => unary(move |a| leave(1.0 / f32::sqrt(tidy(a)))),
+            Opcode::Neg => unary(move |a| canonical(-tidy(a))),
+            Opcode::Abs => unary(move |a| canonical(f32::abs(tidy(a)))),
             // Equal values differ at most in the sign of zero, and -0 is the lesser.
-            Opcode::Min => Some(binary(move |a: $T, b: $T| {
-                let (a, b) = (enter(a), enter(b));
-                if a == b { <$T>::from_bits(a.to_bits() | b.to_bits()) } else { leave(a.min(b)) }
-            })),
-            Opcode::Max => Some(binary(move |a: $T, b: $T| {
-                let (a, b) = (enter(a), enter(b));
-                if a == b { <$T>::from_bits(a.to_bits() & b.to_bits()) } else { leave(a.max(b)) }
-            })),
-            _ => None,
+            Opcode::Min => binary(move |a, b| {
+                let (a, b): (f32, f32) = (tidy(a), tidy(b));
+                if a == b { f32::from_bits(a.to_bits() | b.to_bits()) } else { canonical(a.min(b)) }
+            }),
+            Opcode::Max => binary(move |a, b| {
+                let (a, b): (f32, f32) = (tidy(a), tidy(b));
+                if a == b { f32::from_bits(a.to_bits() & b.to_bits()) } else { canonical(a.max(b)) }
+            }),
+            _ => binary(|sign: f32, a: f32| a.copysign(sign)),
         }
     }};
+}
+
+/// Flushes a result, by twice its value.
+#[inline(always)]
+pub fn flush_by(result: f32, doubled: f32) -> f32 {
+    if doubled.abs() < 2.0 * f32::MIN_POSITIVE { 0f32.copysign(result) } else { result }
 }
 
 fn single(mnemonic: &Mnemonic) -> Handler {
@@ -143,31 +158,43 @@ fn single(mnemonic: &Mnemonic) -> Handler {
     if let Some(function) = approximation {
         return unary(move |a| canonical(tidy(function(tidy(a)))));
     }
-    let is_plain = mnemonic.which(&["sat", "NaN", "abs"]).is_none();
-    let fast = match is_plain && round == Round::NearestTiesToEven {
-        false if is_plain && opcode == Opcode::Fma => {
-            Some(ternary(move |a, b, c| canonical(tidy(directed_fma([tidy(a), tidy(b), tidy(c)], round)))))
-        }
-        true if ftz => nearest!(opcode, f32, flush, |value| canonical(flush(value))),
-        true => nearest!(opcode, f32, |value: f32| value, canonical),
-        false => None,
-    };
-    let extremum = Extremum::new(mnemonic);
-    fast.unwrap_or_else(|| {
-        scalar(move |inputs| {
-            let [a, b, c, ..] = inputs.map(|bits| tidy(f32::from_lane(bits)));
-            let result = match opcode {
-                Opcode::Min | Opcode::Max => extremum.of(a.into(), b.into()) as f32,
-                _ => f32::from_bits(rounded::<Single>(
-                    opcode,
-                    round,
-                    [a, b, c].map(|v| v.to_bits().into()),
-                    a.sqrt().to_bits().into(),
-                ) as u32),
+    match (opcode, mnemonic.which(&["sat", "NaN", "abs"]), round) {
+        // It multiplies by the reciprocal, which is zero if it would be subnormal.
+        (Opcode::Div, ..) if mnemonic.has("approx") => binary(move |a: f32, b: f32| {
+            let divisor = if b.abs() > 1.0 / f32::MIN_POSITIVE { f32::INFINITY.copysign(b) } else { tidy(b) };
+            canonical(tidy(tidy(a) / divisor))
+        }),
+        (_, None, Round::NearestTiesToEven) if ftz => nearest!(opcode, flush, flush_by),
+        (_, None, Round::NearestTiesToEven) => nearest!(opcode, |value: f32| value, |result: f32, _: f32| result),
+        (Opcode::Fma, None, _) => ternary(move |a, b, c| {
+            let [a, b, c] = [tidy(a), tidy(b), tidy(c)];
+            let result = directed_fma([a, b, c], round);
+            canonical(if ftz { flush_by(result, directed_fma([2.0 * a, b, 2.0 * c], round)) } else { result })
+        }),
+        _ => {
+            let extremum = Extremum::new(mnemonic);
+            let exact = move |opcode, inputs: [f32; 3]| {
+                let (inputs, root) = (inputs.map(|value| value.to_bits().into()), inputs[0].sqrt().to_bits().into());
+                f32::from_bits(rounded::<Single>(opcode, round, inputs, root) as u32)
             };
-            canonical(if sat { saturated(tidy(result).into()) as f32 } else { tidy(result) }).to_bits().into()
-        })
-    })
+            scalar(move |inputs| {
+                let [a, b, c, ..] = inputs.map(|bits| tidy(f32::from_lane(bits)));
+                let (opcode, a, b) = if opcode == Opcode::Rcp { (Opcode::Div, 1.0, a) } else { (opcode, a, b) };
+                let result = match opcode {
+                    Opcode::Min | Opcode::Max => extremum.of(a.into(), b.into()) as f32,
+                    _ => exact(opcode, [a, b, c]),
+                };
+                let is_doubtful = ftz && result.abs() == f32::MIN_POSITIVE;
+                let result = match opcode {
+                    Opcode::Mul | Opcode::Div | Opcode::Mad | Opcode::Fma if is_doubtful => {
+                        flush_by(result, exact(opcode, [2.0 * a, b, 2.0 * c]))
+                    }
+                    _ => tidy(result),
+                };
+                canonical(if sat { saturated(result.into()) as f32 } else { result }).to_bits().into()
+            })
+        }
+    }
 }
 
 /// `expf` and its kin round downwards on the way, so this must not take software floats.
@@ -189,32 +216,19 @@ fn directed_fma(inputs: [f32; 3], round: Round) -> f32 {
     }
 }
 
-fn double(mnemonic: &Mnemonic) -> Handler {
-    let (opcode, round) = (mnemonic.opcode, rounding(mnemonic));
-    let fast =
-        (round == Round::NearestTiesToEven).then(|| nearest!(opcode, f64, |value: f64| value, |value: f64| value));
-    fast.flatten().unwrap_or_else(|| {
-        scalar(move |[a, b, c, ..]| {
-            rounded::<Double>(opcode, round, [a, b, c].map(u128::from), f64::from_bits(a).sqrt().to_bits().into())
-                as u64
-        })
-    })
-}
-
 /// Clamps to [0, 1]; NaN and -0 become 0.
 pub fn saturated(value: f64) -> f64 {
     if value > 0.0 { value.min(1.0) } else { 0.0 }
 }
 
 /// An exact operation in any rounding mode. `root` is the first input's square root, rounded to nearest.
-fn rounded<F: Float>(opcode: Opcode, round: Round, inputs: [u128; 3], root: u128) -> u128 {
+pub fn rounded<F: Float>(opcode: Opcode, round: Round, inputs: [u128; 3], root: u128) -> u128 {
     let [a, b, c] = inputs.map(F::from_bits);
     let result = match opcode {
         Opcode::Add => a.add_r(b, round).value,
         Opcode::Sub => a.sub_r(b, round).value,
         Opcode::Mul => a.mul_r(b, round).value,
         Opcode::Div => a.div_r(b, round).value,
-        Opcode::Rcp => F::from_u128(1).value.div_r(a, round).value,
         Opcode::Sqrt => {
             // Rounding the square upwards shows whether the nearest root was too high, and downwards too low.
             let root = F::from_bits(root);

@@ -1,5 +1,6 @@
 //! Half precision and bfloat16, single or in pairs (PTX ISA, "Half Precision Floating-Point Instructions").
 
+use std::cmp::Ordering;
 use std::hint::select_unpredictable;
 
 use ptx::{Instruction, Opcode, Type};
@@ -47,6 +48,10 @@ impl Format {
         }
     }
 
+    pub fn fraction_bits(self) -> u32 {
+        if self == Format::Half { 10 } else { 7 }
+    }
+
     /// Replaces a subnormal with zero of the same sign.
     pub fn flush(self, bits: u64) -> u64 {
         let exponent = if self == Format::Half { 0x7C00 } else { 0x7F80 };
@@ -55,6 +60,8 @@ impl Format {
 }
 
 const NAN: u32 = 0x7FFF;
+/// The NaN with which a tensor copy fills what lies outside the tensor.
+const OUT_OF_BOUNDS: u16 = 0x7FF7;
 
 // The four conversions have no branches, so that loops over lanes vectorise. They ignore a word's upper half.
 
@@ -92,6 +99,17 @@ pub fn to_brain(value: f32) -> u32 {
     select_unpredictable(value.is_nan(), NAN, bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16)
 }
 
+/// An inexact sum gets an odd last bit, so that rounding it again is as good as rounding once.
+fn sum_to_odd(a: f64, b: f64) -> f64 {
+    let sum = a + b;
+    let lost = (a - (sum - (sum - a))) + (b - (sum - a));
+    match lost.partial_cmp(&0.0) {
+        Some(Ordering::Less) if sum.to_bits() & 1 == 0 => sum.next_down(),
+        Some(Ordering::Greater) if sum.to_bits() & 1 == 0 => sum.next_up(),
+        _ => sum,
+    }
+}
+
 /// Vectorised sums, differences and products of pairs. Single precision is wide enough for rounding twice to be exact.
 fn common(opcode: Opcode, format: Format) -> Option<Handler> {
     macro_rules! pairs {
@@ -114,21 +132,27 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let (mnemonic, ty) = (&*instruction.mnemonic, type_of(instruction)?);
     let Some((format, is_pair)) = Format::of(ty) else { return wrong_type() };
     let (opcode, extremum) = (mnemonic.opcode, Extremum::new(mnemonic));
-    let (ftz, sat, relu) = (mnemonic.has("ftz"), mnemonic.has("sat"), mnemonic.has("relu"));
+    let [ftz, sat, relu, oob] = ["ftz", "sat", "relu", "oob"].map(|name| mnemonic.has(name));
     let tidy = move |bits| if ftz { format.flush(bits) } else { bits };
     let one = move |inputs: [u64; 3]| {
+        if oob && inputs[..2].iter().any(|&bits| bits as u16 == OUT_OF_BOUNDS) {
+            return 0;
+        }
         let [a, b, c] = inputs.map(|bits| format.value(tidy(bits)));
         let result = match opcode {
             Opcode::Add => a + b,
             Opcode::Sub => a - b,
             Opcode::Mul => a * b,
-            Opcode::Fma => a * b + c,
+            Opcode::Fma => sum_to_odd(a * b, c),
             Opcode::Neg => -a,
             Opcode::Abs => a.abs(),
             Opcode::Ex2 => a.exp2(),
             Opcode::Tanh => a.tanh(),
             _ => extremum.of(a, b),
         };
+        // As in single precision, twice the result decides whether it is flushed.
+        let is_tiny = ftz && format.bits(2.0 * result) & 0x7FFF < 2 << format.fraction_bits();
+        let result = if is_tiny { 0f64.copysign(result) } else { result };
         tidy(format.bits(if sat {
             saturated(result)
         } else if relu && result <= 0.0 {

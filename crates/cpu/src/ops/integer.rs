@@ -128,9 +128,11 @@ fn with_carry(lowering: &mut Lowering, instruction: &Instruction, ty: Type) -> R
     ins.extend(matches!(opcode, Opcode::Addc | Opcode::Subc | Opcode::Madc).then_some(carry));
     let outs = [lowering.output(destination, ty)?, carry];
     let unsigned = move |bits: u64| i128::from(bits & u64::MAX >> (64 - ty.bits()));
+    // Hardware subtracts by adding the complement, so its flag says that nothing was borrowed.
     let run = scalar_pair(move |[a, b, c, d, _]| {
         let total = match opcode {
-            Opcode::Sub | Opcode::Subc => unsigned(a) - unsigned(b) - i128::from(c),
+            Opcode::Sub => unsigned(a) + unsigned(!b) + 1,
+            Opcode::Subc => unsigned(a) + unsigned(!b) + i128::from(c),
             Opcode::Mad | Opcode::Madc => {
                 let part = if takes_high { high_half(integer(a, ty), integer(b, ty), ty) } else { a.wrapping_mul(b) };
                 unsigned(part) + unsigned(c) + i128::from(d)

@@ -7,6 +7,7 @@ pub mod builtin;
 mod compare;
 mod convert;
 mod copy;
+mod double;
 mod float;
 mod fp8;
 pub mod globalized;
@@ -70,7 +71,7 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
     let is_half = is_float && !matches!(mnemonic.ty(), Some(Type::F32 | Type::F64));
     Some(match mnemonic.opcode {
         Add | Sub | Mul | Fma | Neg | Abs | Min | Max | Ex2 | Tanh if is_half => {
-            (half::lower, "rn ftz sat relu approx NaN xorsign abs")
+            (half::lower, "rn ftz sat relu oob approx NaN xorsign abs")
         }
         Add | Sub | Mul | Mad | Fma | Div | Neg | Abs | Min | Max | Rcp | Sqrt | Rsqrt | Sin | Cos | Lg2 | Ex2
         | Tanh | Copysign
@@ -80,13 +81,15 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
         }
         Add | Addc | Sub | Subc | Mul | Mad | Madc | Mul24 | Mad24 | Div | Rem | Neg | Abs | Min | Max | Sad | Dp2a
         | Dp4a => (integer::lower, "lo hi wide cc sat relu"),
-        And | Or | Xor | Not | Cnot | Lop3 | Shl | Shr | Shf | Popc | Clz | Brev | Bfind | Bfe | Bfi | Bmsk | Szext
-        | Fns | Prmt => (bits::lower, "l r clamp wrap shiftamt f4e b4e rc8 ecl ecr rc16"),
+        Lop3 => (bits::lower_lookup, "and or"),
+        And | Or | Xor | Not | Cnot | Shl | Shr | Shf | Popc | Clz | Brev | Bfind | Bfe | Bfi | Bmsk | Szext | Fns
+        | Prmt => (bits::lower, "l r clamp wrap shiftamt f4e b4e rc8 ecl ecr rc16"),
         Setp | Set | Selp | Slct | Testp => (
             compare::lower,
             "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan and or xor ftz \
              finite infinite number notanumber normal subnormal",
         ),
+        Cvt if mnemonic.has("pack") => (convert::lower_pack, "pack sat u2 s2 u4 s4"),
         Cvt if fp8::Quarter::of(mnemonic).is_some() => (fp8::lower, "rn satfinite relu e4m3x2 e5m2x2"),
         Cvt => (convert::lower, "rn rz rm rp rna rni rzi rmi rpi ftz sat relu satfinite"),
         Mov | Cvta | Isspacep => (moves::lower, "to shared::cluster"),
@@ -111,8 +114,8 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
         Ldmatrix | Stmatrix | Movmatrix => (matrix::lower, "sync aligned m8n8 x1 x2 x4 trans"),
         Mma | Wmma | Wgmma => (
             matrix::lower,
-            "sync aligned m8n* m16n* m32n* m64n* row col rn satfinite s4 u4 e4m3 e5m2 load store mma a b c d \
-             mma_async fence commit_group wait_group",
+            "sync aligned m8n* m16n* m32n* m64n* row col rn rz rm rp satfinite b1 s4 u4 e4m3 e5m2 and xor popc sp \
+             sp::ordered_metadata load store mma a b c d mma_async fence commit_group wait_group",
         ),
         Shfl | Vote | Match | Redux | Elect | Activemask => {
             (warp::lower, "sync up down bfly idx all any uni ballot add min max and or xor")
@@ -124,7 +127,7 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
         Createpolicy => (moves::cache_policy, "*"),
         Prefetch | Prefetchu | Applypriority | Discard | Griddepcontrol | Pmevent | Setmaxnreg => (|_, _| Ok(()), "*"),
         Alloca | Stacksave | Stackrestore => (stack::lower, ""),
-        opcode if opcode.video_parts().is_some() => (video::lower, "sat add"),
+        opcode if opcode.video_parts().is_some() => (video::lower, video::MODIFIERS),
         opcode if opcode.is_texture() => (texture::family(mnemonic)?, texture::MODIFIERS),
         _ => return None,
     })

@@ -16,15 +16,14 @@ impl Writer<'_> {
     pub fn check_descriptors(&mut self, at: InstId) {
         let instruction = self.body.instruction(at);
         let Some(product) = WarpgroupProduct::of(instruction) else { return };
-        let operands =
-            [(product.a, product.shape.m), (product.b, product.shape.n)].into_iter().zip(product.is_transposed);
+        let operands = [(product.a, product.shape.m), (product.b, product.shape.n)].into_iter().enumerate();
         let variables = self.shared_extents();
         self.when_guarded(instruction, |writer| {
-            for ((operand, lines), is_transposed) in operands.filter(|((own, _), _)| !matches!(own, Operand::Vector(_)))
-            {
+            for (index, (operand, lines)) in operands.filter(|(_, (own, _))| !matches!(own, Operand::Vector(_))) {
                 let bits = compute!(writer.code, Type::B64, "mov.b64", "{}", writer.printer.operand(operand));
-                let [first, last] =
-                    [0, 2 * lines as u32 - 1].map(|piece| address(&mut writer.code, &bits, piece, is_transposed));
+                let (depth, is_transposed) = (product.depths[index], product.is_transposed[index]);
+                let [first, last] = [0, depth * lines as u32 - 1]
+                    .map(|piece| address(&mut writer.code, &bits, piece, depth, is_transposed));
                 writer.check_pieces(at, [first, last], &variables);
             }
         });
@@ -62,7 +61,7 @@ impl Writer<'_> {
 }
 
 /// [`descriptor::address`], for a descriptor in a register.
-fn address(code: &mut Code, bits: &str, piece: u32, is_transposed: bool) -> String {
+fn address(code: &mut Code, bits: &str, piece: u32, depth: u32, is_transposed: bool) -> String {
     let (halves, ty) = (code.halves(bits), Type::B32);
     let [start, leading, stride, phase, swizzle] =
         [descriptor::START, descriptor::LEADING, descriptor::STRIDE, descriptor::PHASE, descriptor::SWIZZLE]
@@ -74,7 +73,7 @@ fn address(code: &mut Code, bits: &str, piece: u32, is_transposed: bool) -> Stri
         compute!(code, ty, "bfe.u32", "{table}, {place}, 8")
     };
     let [leadings, strides, rest] =
-        [0, 1, 2].map(|index| by_swizzle(&|width| descriptor::terms(piece, width, is_transposed)[index]));
+        [0, 1, 2].map(|index| by_swizzle(&|width| descriptor::terms(piece, depth, width, is_transposed)[index]));
     let mask = by_swizzle(&|width| width - 1);
     let plain = code.add(ty, &start, &rest);
     let plain = compute!(code, ty, "mad.lo.u32", "{leadings}, {leading}, {plain}");

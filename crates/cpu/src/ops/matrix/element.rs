@@ -30,7 +30,7 @@ impl Element {
             "f32" => Some(Element::Single),
             "f64" => Some(Element::Double),
             "s4" | "s8" | "s32" => word[1..].parse().ok().map(Element::Signed),
-            "u4" | "u8" | "b16" => word[1..].parse().ok().map(Element::Unsigned),
+            "b1" | "u4" | "u8" | "b16" => word[1..].parse().ok().map(Element::Unsigned),
             _ => None,
         };
         mnemonic.text.split('.').filter_map(named).collect()

@@ -1,8 +1,8 @@
 //! Which lane holds which element of a matrix (PTX ISA, "Matrix Fragments for mma").
 //!
-//! All shapes follow one pattern. The matrix is cut into blocks of 8 lines. Four lanes in a row share a line of each
+//! All shapes but one follow one pattern. The matrix is cut into blocks of 8 lines. Four lanes in a row share a line of each
 //! block, and each has a *run* of neighbours in it: one register's worth in a factor, and two elements in the sums.
-//! The ISA leaves the fragments of `wmma` open, and they follow the same pattern here.
+//! The ISA leaves the fragments of `wmma` open, and on an H100 they follow the same pattern.
 
 use ptx::{InstId, Operand};
 
@@ -40,19 +40,40 @@ impl Fragment {
     pub fn new(role: Role, element: Element, lines: usize, length: usize) -> Result<Fragment> {
         let per_register = (32 / element.bits()).max(1) as usize;
         let run = if role == Role::Sums { 2 } else { per_register };
-        if !lines.is_multiple_of(8) || !length.is_multiple_of(4 * run) || run < per_register {
+        if !lines.is_multiple_of(8) || !length.is_multiple_of(4 * run) || run < per_register || length == 0 {
             return unsupported("this shape is not implemented");
         }
-        let (down, across) = (lines / 8, length / (4 * run));
-        let place = |index: usize| {
+        // A product with 8 rows and 32 columns is made as its transpose.
+        if role == Role::Sums && (lines, length) == (8, 32) {
+            let mut tall = Fragment::new(role, element, length, lines)?;
+            tall.places.iter_mut().flatten().for_each(|(line, along)| std::mem::swap(line, along));
+            return Ok(tall);
+        }
+        let (down, across) = (if role == Role::B && lines < 32 { 1 } else { (lines / 8).min(2) }, length / (4 * run));
+        Ok(Fragment::from_fn(element, lines * length / 32, |lane, index| {
             let block = index / run;
-            let (outer, inner) =
-                if role == Role::B { (block / across, block % across) } else { (block % down, block / down) };
-            std::array::from_fn(|lane| {
-                ((8 * outer + lane / 4) as u8, ((4 * inner + lane % 4) * run + index % run) as u8)
-            })
-        };
-        Ok(Fragment { element, places: (0..lines * length / 32).map(place).collect(), per_register })
+            let (outer, inner) = (block / (down * across) * down + block % down, block / down % across);
+            (8 * outer + lane / 4, (4 * inner + lane % 4) * run + index % run)
+        }))
+    }
+
+    /// For `m8n8k4` in half precision, where a warp makes four products. Their lines follow one another. A factor
+    /// `is_crosswise` if a lane's elements are in different lines.
+    pub fn of_four_products(role: Role, element: Element, is_crosswise: bool) -> Fragment {
+        Fragment::from_fn(element, if role == Role::Sums { 8 } else { 4 }, |lane, index| {
+            let (line, along) = match role {
+                Role::Sums if element == Element::Single => (lane & 1 | index & 2, lane & 2 | index & 5),
+                _ if is_crosswise => (index, lane % 4),
+                _ => (lane % 4, index),
+            };
+            (lane / 4 % 4 * 8 + lane / 16 * 4 + line, along)
+        })
+    }
+
+    /// `place` is given a lane, and the number of one of its `count` elements.
+    fn from_fn(element: Element, count: usize, place: impl Fn(usize, usize) -> (usize, usize)) -> Fragment {
+        let row = |index| std::array::from_fn(|lane| place(lane, index)).map(|(line, along)| (line as u8, along as u8));
+        Fragment { element, places: (0..count).map(row).collect(), per_register: (32 / element.bits()).max(1) as usize }
     }
 
     /// Some fragments of `wmma` have further registers, which repeat the first.

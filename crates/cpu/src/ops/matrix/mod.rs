@@ -1,12 +1,13 @@
 //! Matrix instructions: `ldmatrix`, `stmatrix`, `movmatrix`, `mma`, `wmma` and `wgmma`.
 //!
 //! A warp holds a matrix as a *fragment* in each lane (`fragment`). One family moves fragments to and from memory, each
-//! lane one line of it (`transfer`); the other multiplies (`product`, `warpgroup`). Both first wait until all their
+//! lane one line of it (`transfer`); the other multiplies (`product`, `warpgroup`, `sparse`). Both first wait until all their
 //! lanes run together.
 
 mod element;
 mod fragment;
 mod product;
+mod sparse;
 mod transfer;
 mod warpgroup;
 

@@ -3,16 +3,19 @@
 //! Each sum is worked out in double precision and rounded once. It is undefined just if its old value, its row of A or
 //! its column of B has an undefined bit, so padding that only feeds unused sums is harmless.
 
-use ptx::matrix::Shape;
-use ptx::{InstId, Instruction};
+use ptx::matrix::{self, Shape};
+use ptx::{InstId, Instruction, Opcode, Type};
+use rustc_apfloat::Round;
 
 use super::element::Element;
 use super::fragment::{Fragment, Place, Role};
+use super::sparse::Sparsity;
 use super::{Team, emit};
 use crate::code::Value;
 use crate::lower::{Lowering, Result, unsupported};
+use crate::ops::float::rounding;
 use crate::ops::half::Format;
-use crate::ops::wrong_type;
+use crate::ops::{double, wrong_type};
 use crate::run::simd::shared;
 use crate::run::{Cx, WARPS, warps};
 use crate::undefined::Mark;
@@ -22,13 +25,15 @@ pub struct Factor {
     lines: usize,
     /// All the lines at one place along `k`, then all at the next.
     values: Vec<f64>,
+    /// If the factor is sparse, where along `k` each value belongs.
+    pub places: Vec<u8>,
     /// For each line, if any has an undefined bit.
     marks: Vec<Mark>,
 }
 
 impl Factor {
     pub fn new(lines: usize, length: usize) -> Factor {
-        Factor { lines, values: vec![0.0; lines * length], marks: Vec::new() }
+        Factor { lines, values: vec![0.0; lines * length], places: Vec::new(), marks: Vec::new() }
     }
 
     /// Each warp has `lines` of them.
@@ -60,15 +65,27 @@ impl Factor {
     pub fn negate(&mut self) {
         self.values.iter_mut().for_each(|value| *value = -*value);
     }
+
+    /// Appends the complement of each bit to its line, or puts it first. The product of one of each counts the bits
+    /// that differ.
+    fn add_complements(&mut self, come_first: bool) {
+        let complements: Vec<f64> = self.values.iter().map(|bit| 1.0 - bit).collect();
+        let at = if come_first { 0 } else { self.values.len() };
+        self.values.splice(at..at, complements);
+    }
 }
 
 /// What one warp does with its factors.
 pub struct Product {
-    pub shape: Shape,
+    shape: Shape,
+    /// How many products of that shape.
+    count: usize,
     /// The sums before and after.
     pub old: Fragment,
     pub new: Fragment,
     saturates: bool,
+    /// Of each step in double precision.
+    round: Round,
 }
 
 impl Product {
@@ -79,29 +96,49 @@ impl Product {
         if !is_sum(old) || !is_sum(new) || saturates && new != Element::Signed(32) {
             return wrong_type();
         }
-        let sums = |element| Fragment::new(Role::Sums, element, shape.m, shape.n);
-        Ok(Product { shape, old: sums(old)?, new: sums(new)?, saturates })
+        let count = if shape == (Shape { m: 8, n: 8, k: 4 }) && new != Element::Double { 4 } else { 1 };
+        let sums = |element| match count {
+            1 => Fragment::new(Role::Sums, element, shape.m, shape.n),
+            _ => Ok(Fragment::of_four_products(Role::Sums, element, false)),
+        };
+        Ok(Product {
+            shape,
+            count,
+            old: sums(old)?,
+            new: sums(new)?,
+            saturates,
+            round: rounding(&instruction.mnemonic),
+        })
     }
 
     /// Without `old` registers, the sums start at zero. All warps share a `b` that has just one warp's columns.
     pub fn run(&self, cx: &mut Cx, a: &Factor, b: &Factor, old: &[Value], new: &[Value], at: InstId) {
-        let Shape { m, n, .. } = self.shape;
-        let index = |place: Place| (place.warp * m + place.line) * n + place.along;
-        let first_column = |warp: usize| warp * n % b.lines;
-        let (mut sums, mut marks) = (vec![0.0; WARPS * m * n], Vec::new());
+        let (Shape { m, n, .. }, rows) = (self.shape, self.count * self.shape.m);
+        let index = |place: Place| (place.warp * rows + place.line) * n + place.along;
+        let first_column = |row: usize| row / m * n % b.lines;
+        let (mut sums, mut marks) = (vec![0.0; WARPS * rows * n], Vec::new());
         self.old.read(cx, old, |place, bits| sums[index(place)] = self.old.element.value(bits));
         self.old.read_marks(cx, old, at, |place, mark| {
             marks.resize(sums.len(), Mark::DEFINED);
             marks[index(place)] = mark;
         });
-        for (warp, _) in warps(cx.mask) {
-            let own = &mut sums[warp * m * n..][..m * n];
-            shared!(accumulate(own, n, (a, warp * m), (b, first_column(warp))));
+        for row in warps(cx.mask).flat_map(|(warp, _)| (warp * rows..).step_by(m).take(self.count)) {
+            let (own, a, b) = (&mut sums[row * n..][..m * n], (a, row), (b, first_column(row)));
+            match self.round {
+                Round::NearestTiesToEven if a.0.places.is_empty() => {
+                    shared!(accumulate::<false>(own, n, a, b, f64::mul_add))
+                }
+                Round::NearestTiesToEven => shared!(accumulate::<true>(own, n, a, b, f64::mul_add)),
+                round => accumulate::<false>(own, n, a, b, |a, b, c| {
+                    f64::from_bits(double::directed(Opcode::Fma, round, [a, b, c].map(f64::to_bits)))
+                }),
+            }
         }
         self.new.write(cx, new, |place| self.new.element.sum(sums[index(place)], self.saturates));
         if [&marks, &a.marks, &b.marks].iter().any(|marks| !marks.is_empty()) {
             self.new.write_marks(cx, new, |place| {
-                let (row, column) = (place.warp * m + place.line, first_column(place.warp) + place.along);
+                let row = place.warp * rows + place.line;
+                let column = first_column(row) + place.along;
                 let mut sources =
                     [marks.get(index(place)), a.marks.get(row), b.marks.get(column)].into_iter().flatten();
                 sources.find(|mark| !mark.is_defined()).map_or(Mark::DEFINED, |mark| Mark::computed(mark.origin))
@@ -112,16 +149,25 @@ impl Product {
 
 /// Adds to rows of `n` sums. Each factor comes with its first line.
 #[inline(always)]
-fn accumulate(sums: &mut [f64], n: usize, (a, first_row): (&Factor, usize), (b, first_column): (&Factor, usize)) {
+fn accumulate<const IS_SPARSE: bool>(
+    sums: &mut [f64],
+    n: usize,
+    (a, first_row): (&Factor, usize),
+    (b, first_column): (&Factor, usize),
+    multiply_add: impl Fn(f64, f64, f64) -> f64,
+) {
     const BLOCK: usize = 8;
     for (row, sums) in (first_row..).zip(sums.chunks_exact_mut(n)) {
         for (column, block) in (first_column / BLOCK..).zip(sums.as_chunks_mut::<BLOCK>().0) {
             let mut own = *block;
             let (mut left, mut right) = (row, column);
             while let Some(scale) = a.values.get(left) {
+                if IS_SPARSE {
+                    right = usize::from(a.places[left]) * (b.lines / BLOCK) + column;
+                }
                 let others = &b.values.as_chunks::<BLOCK>().0[right];
                 for lane in 0..BLOCK {
-                    own[lane] = scale.mul_add(others[lane], own[lane]);
+                    own[lane] = multiply_add(*scale, others[lane], own[lane]);
                 }
                 (left, right) = (left + a.lines, right + b.lines / BLOCK);
             }
@@ -132,7 +178,7 @@ fn accumulate(sums: &mut [f64], n: usize, (a, first_row): (&Factor, usize), (b, 
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let mnemonic = &*instruction.mnemonic;
-    let (Some(shape), [d, a, b, c]) = (Shape::of(mnemonic), instruction.operands.as_slice()) else {
+    let (Some(shape), [d, a, b, c, rest @ ..]) = (Shape::of(mnemonic), instruction.operands.as_slice()) else {
         return unsupported("it needs a shape and four operands");
     };
     let [new, left, right, old] = match Element::all_in(mnemonic)[..] {
@@ -141,12 +187,34 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         _ => return wrong_type(),
     };
     let (Shape { m, n, k }, product) = (shape, Product::new(instruction, shape, old, new)?);
-    let (left, right) = (Fragment::new(Role::A, left, m, k)?, Fragment::new(Role::B, right, n, k)?);
-    let ins = [left.inputs(lowering, a)?, right.inputs(lowering, b)?, product.old.inputs(lowering, c)?];
-    let (outs, [a_end, b_end]) = (product.new.outputs(lowering, d)?, [ins[0].len(), ins[0].len() + ins[1].len()]);
+    let (sparsity, metadata) = match (matrix::is_sparse(mnemonic), rest) {
+        (false, []) => (None, Value::constant(0)),
+        (true, [metadata, selector]) => {
+            (Some(Sparsity::new(left, [m, k], selector)?), lowering.input(metadata, Type::B32)?)
+        }
+        _ => return unsupported("its operands do not fit"),
+    };
+    let (kept, count, counts_differences) =
+        (if sparsity.is_some() { k / 2 } else { k }, product.count, mnemonic.has("xor"));
+    let mut layouts = mnemonic.modifiers.iter().filter(|word| matches!(&***word, "row" | "col"));
+    let mut fragment = |role, element, lines, length, crosswise: &str| match count {
+        1 => Fragment::new(role, element, lines, length),
+        _ if element != Element::Short(Format::Half) => wrong_type(),
+        _ => Ok(Fragment::of_four_products(role, element, layouts.next().is_some_and(|word| &**word == crosswise))),
+    };
+    let (left, right) = (fragment(Role::A, left, m, kept, "col")?, fragment(Role::B, right, n, k, "row")?);
+    let ins = [vec![metadata], left.inputs(lowering, a)?, right.inputs(lowering, b)?, product.old.inputs(lowering, c)?];
+    let (outs, a_end) = (product.new.outputs(lowering, d)?, 1 + ins[1].len());
+    let b_end = a_end + ins[2].len();
     emit(lowering, Team::Warp, &ins.concat(), &outs, move |cx, op| {
-        let a = Factor::from_registers(cx, &left, &op.ins[..a_end], [m, k], op.instruction);
-        let b = Factor::from_registers(cx, &right, &op.ins[a_end..b_end], [n, k], op.instruction);
+        let mut a = Factor::from_registers(cx, &left, &op.ins[1..a_end], [count * m, kept], op.instruction);
+        let mut b = Factor::from_registers(cx, &right, &op.ins[a_end..b_end], [count * n, k], op.instruction);
+        if let Some(sparsity) = &sparsity {
+            sparsity.spread(cx, op.ins[0], &mut a, op.instruction);
+        } else if counts_differences {
+            a.add_complements(false);
+            b.add_complements(true);
+        }
         product.run(cx, &a, &b, &op.ins[b_end..], &op.outs, op.instruction);
     });
     Ok(())

@@ -11,7 +11,7 @@ use crate::check::Site;
 use crate::code::{Class, Value};
 use crate::lower::{Lowering, Result, unsupported};
 use crate::ops::runs::Runs;
-use crate::ops::wrong_type;
+use crate::ops::{shift_right, wrong_type};
 use crate::run::{Cx, LANES, Mask, WARPS, lanes};
 use crate::undefined;
 
@@ -63,16 +63,21 @@ pub fn lower_tile(lowering: &mut Lowering, instruction: &Instruction) -> Result 
     let (&[element], Some((lines @ ..=32, count))) = (&Element::all_in(mnemonic)[..], matrix::lines(mnemonic)) else {
         return wrong_type();
     };
-    if element.bits() < 8 {
-        return wrong_type();
-    }
     let role = mnemonic.which(&["a", "b"]).map_or(Role::Sums, |name| if name == "a" { Role::A } else { Role::B });
+    let stride = lowering.input(instruction.operands.get(2).unwrap_or(&Operand::Int(count.into())), Type::U32)?;
+    // Smaller elements move as the bytes that they fill.
+    let (element, count, stride) = match 8 / element.bits() {
+        0 | 1 => (element, count, stride),
+        per_byte => {
+            let ins = [stride, Value::constant(per_byte.ilog2().into())];
+            (Element::Unsigned(8), count / per_byte, lowering.compute(shift_right(Type::S32)?, &ins, Class::Narrow))
+        }
+    };
     let (order, own_lines, own_length) = match mnemonic.has("col") == (role == Role::B) {
         true => (Order::Plain, lines, count),
         false => (Order::Transposed, count, lines),
     };
     let fragment = Fragment::new(role, element, own_lines as usize, own_length as usize)?;
-    let stride = lowering.input(instruction.operands.get(2).unwrap_or(&Operand::Int(count.into())), Type::U32)?;
     access(lowering, instruction, Layout { fragment, order, lines, length: count * element.bits() / 8 }, Some(stride))
 }
 

@@ -10,6 +10,7 @@ use ptx::{InstId, Instruction, Operand, Space, Type};
 use super::element::Element;
 use super::fragment::{Fragment, Role};
 use super::product::{Factor, Product};
+use super::sparse::Sparsity;
 use super::{Team, addresses, emit, order_lanes, with_lanes};
 use crate::check::{Site, tag};
 use crate::code::{Class, Value};
@@ -29,6 +30,8 @@ const ROWS: usize = 16;
 struct Tile {
     element: Element,
     lines: usize,
+    /// The pieces in a line.
+    depth: usize,
     is_transposed: bool,
     /// The lanes take the pieces from the last one down. A thread mostly writes the piece with its own number, and
     /// would not race with itself.
@@ -44,17 +47,23 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let ([sum, left, right], Shape { m, n, k }) =
         (Element::all_in(mnemonic).try_into().or_else(|_| wrong_type())?, own.shape);
     let fits = |(element, is_transposed): (Element, bool)| {
-        k * element.bits() as usize == 2 * 8 * PIECE && element.bits() >= 8 && (!is_transposed || element.bits() == 16)
+        k * element.bits() as usize == own.depths[1] as usize * 8 * PIECE && (!is_transposed || element.bits() == 16)
     };
     if m != WARPS * ROWS || ![left, right].into_iter().zip(own.is_transposed).all(fits) {
         return unsupported("this shape is not implemented");
     }
     let product = Product::new(instruction, Shape { m: ROWS, n, k }, sum, sum)?;
-    let in_registers = Fragment::new(Role::A, left, ROWS, k)?;
+    let sparsity = own.sparsity.map(|[_, selector]| Sparsity::new(left, [ROWS, k], selector)).transpose()?;
+    let kept = if sparsity.is_some() { k / 2 } else { k };
+    let in_registers = Fragment::new(Role::A, left, ROWS, kept)?;
+    let [a_depth, b_depth] = own.depths.map(|depth| depth as usize);
     let is_in_registers = matches!(own.a, Operand::Vector(_));
-    let a_tile = Tile { element: left, lines: m, is_transposed: own.is_transposed[0], is_reversed: false };
-    let b_tile = Tile { element: right, lines: n, is_transposed: own.is_transposed[1], is_reversed: true };
+    let a_tile =
+        Tile { element: left, lines: m, depth: a_depth, is_transposed: own.is_transposed[0], is_reversed: false };
+    let b_tile =
+        Tile { element: right, lines: n, depth: b_depth, is_transposed: own.is_transposed[1], is_reversed: true };
     let mut ins = vec![lowering.input(own.accumulates, Type::Pred)?, lowering.input(own.b, Type::B64)?];
+    ins.push(lowering.input(own.sparsity.map_or(&Operand::Int(0), |[metadata, _]| metadata), Type::B32)?);
     ins.extend(if is_in_registers {
         in_registers.inputs(lowering, own.a)?
     } else {
@@ -67,12 +76,13 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         let at = op.instruction;
         order_lanes(cx);
         let mut a = match is_in_registers {
-            true => Factor::from_registers(cx, &in_registers, &op.ins[2..a_end], [ROWS, k], at),
-            false => a_tile.read(cx, op.ins[2], at),
+            true => Factor::from_registers(cx, &in_registers, &op.ins[3..a_end], [ROWS, kept], at),
+            false => a_tile.read(cx, op.ins[3], at),
         };
         if is_negated {
             a.negate();
         }
+        sparsity.as_ref().inspect(|sparsity| sparsity.spread(cx, op.ins[2], &mut a, at));
         let b = b_tile.read(cx, op.ins[1], at);
         let old = if cx.registers.predicate(op.ins[0]) & cx.mask == 0 { &[] } else { &op.ins[a_end..] };
         product.run(cx, &a, &b, old, &op.outs, at);
@@ -85,17 +95,18 @@ impl Tile {
     fn read(&self, cx: &mut Cx, described: Value, at: InstId) -> Factor {
         let plain = Site::plain(AccessKind::Read, Space::Shared, SHARED_BASE, descriptor::PIECE);
         let site = Site { loose: false, semantics: Semantics::unrecorded(), ..plain };
-        let mut factor = Factor::new(self.lines, 2 * PIECE / self.size());
+        let mut factor = Factor::new(self.lines, self.depth * self.per_piece());
         if undefined::report_address(cx, described, Some(&site), at) != 0 {
             return factor;
         }
         let bits = cx.registers.lane(described, cx.first_lane());
-        let address = |piece: usize| u64::from(descriptor::address(bits, piece as u32, self.is_transposed));
+        let address =
+            |piece: usize| u64::from(descriptor::address(bits, piece as u32, self.depth as u32, self.is_transposed));
         let start =
             Value::constant(if cx.launch.kernel.layout.checks.any() { SHARED_BASE + address(0) } else { tag::UNKNOWN });
         // A warp reads only its own rows of A, and all of B.
         let readers: Vec<usize> = if self.is_reversed { lanes(cx.mask).collect() } else { (0..LANES).collect() };
-        let mut pieces = 0..2 * self.lines;
+        let mut pieces = 0..self.depth * self.lines;
         while !pieces.is_empty() {
             let (mut taken, mut places, mut mask) = ([0; LANES], [0; LANES], 0 as Mask);
             for (turn, piece) in (0..readers.len()).zip(&mut pieces) {
@@ -113,22 +124,24 @@ impl Tile {
         factor
     }
 
-    /// Of an element.
-    fn size(&self) -> usize {
-        self.element.bits() as usize / 8
+    /// The elements in a piece.
+    fn per_piece(&self) -> usize {
+        8 * PIECE / self.element.bits() as usize
     }
 
     /// Takes the elements of the piece at an offset in the runs.
     fn unpack(&self, runs: &Runs, offset: usize, piece: usize, factor: &mut Factor) {
-        let (size, first_line, within) = (self.size(), piece / 16 * 8, piece % 16);
-        let count = PIECE / size;
+        let (first_line, within) = (piece / (8 * self.depth) * 8, piece % (8 * self.depth));
+        let (bits, count) = (self.element.bits() as usize, self.per_piece());
         for index in 0..count {
             let (line, along) = match self.is_transposed {
                 true => (first_line + index, within),
                 false => (first_line + within % 8, within / 8 * count + index),
             };
-            factor.set(line, along, self.element.value(runs.get(offset + index * size, size)));
-            let mark = runs.marks.any().then(|| runs.marks.get(offset + index * size, size));
+            let (start, size) = (offset + index * bits / 8, bits.div_ceil(8));
+            let own = if bits == 1 { runs.get(start, 1) >> (index % 8) & 1 } else { runs.get(start, size) };
+            factor.set(line, along, self.element.value(own));
+            let mark = runs.marks.any().then(|| runs.marks.get(start, size));
             mark.filter(|mark| !mark.is_defined()).inspect(|&mark| factor.spoil(line, mark));
         }
     }
