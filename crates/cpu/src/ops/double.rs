@@ -23,7 +23,7 @@ pub fn handler(mnemonic: &Mnemonic) -> Handler {
         Opcode::Sub => binary(|a: f64, b| unless_nan(b, a - b)),
         Opcode::Mul => binary(|a: f64, b| unless_nan(b, a * b)),
         Opcode::Div => binary(|a: f64, b: f64| a / b),
-        Opcode::Mad | Opcode::Fma => ternary(|a: f64, b, c| unless_nan(b, unless_nan(c, a.mul_add(b, c)))),
+        Opcode::Mad | Opcode::Fma => ternary(multiply_add),
         Opcode::Rcp => unary(f64::recip),
         Opcode::Sqrt => unary(f64::sqrt),
         Opcode::Rsqrt => unary(|a: f64| a.sqrt().recip()),
@@ -52,6 +52,11 @@ pub fn handler(mnemonic: &Mnemonic) -> Handler {
         }),
         _ => binary(|sign: f64, a: f64| a.copysign(sign)),
     }
+}
+
+#[inline(always)]
+pub fn multiply_add(a: f64, b: f64, c: f64) -> f64 {
+    unless_nan(b, unless_nan(c, a.mul_add(b, c)))
 }
 
 #[inline(always)]

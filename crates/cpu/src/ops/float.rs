@@ -22,9 +22,9 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         Add | Sub | Mul | Div | Min | Max | Copysign => 2,
         _ => 1,
     };
-    let run = match ty {
-        Type::F32 => single(mnemonic),
-        Type::F64 => super::double::handler(mnemonic),
+    let run = match mnemonic.types[..] {
+        [Type::F32] => single(mnemonic),
+        [Type::F64] => super::double::handler(mnemonic),
         _ => return wrong_type(),
     };
     simple(lowering, instruction, run, ty, &[ty; 3][..sources])

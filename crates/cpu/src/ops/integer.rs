@@ -15,7 +15,7 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     use Opcode::*;
     let (mnemonic, ty) = (&*instruction.mnemonic, type_of(instruction)?);
     let opcode = mnemonic.opcode;
-    if matches!(ty, Type::U16x2 | Type::S16x2) {
+    if matches!(ty, Type::U16x2 | Type::S16x2) && !mnemonic.has("sat") {
         return simple(lowering, instruction, packed(opcode, ty, mnemonic.has("relu"))?, ty, &[ty, ty]);
     }
     if !ty.is_integer() {

@@ -124,14 +124,15 @@ impl Product {
         });
         for row in warps(cx.mask).flat_map(|(warp, _)| (warp * rows..).step_by(m).take(self.count)) {
             let (own, a, b) = (&mut sums[row * n..][..m * n], (a, row), (b, first_column(row)));
-            match self.round {
-                Round::NearestTiesToEven if a.0.places.is_empty() => {
-                    shared!(accumulate::<false>(own, n, a, b, f64::mul_add))
+            match (self.new.element, self.round) {
+                (Element::Double, Round::NearestTiesToEven) => {
+                    shared!(accumulate::<false>(own, n, a, b, double::multiply_add))
                 }
-                Round::NearestTiesToEven => shared!(accumulate::<true>(own, n, a, b, f64::mul_add)),
-                round => accumulate::<false>(own, n, a, b, |a, b, c| {
+                (Element::Double, round) => accumulate::<false>(own, n, a, b, |a, b, c| {
                     f64::from_bits(double::directed(Opcode::Fma, round, [a, b, c].map(f64::to_bits)))
                 }),
+                _ if a.0.places.is_empty() => shared!(accumulate::<false>(own, n, a, b, f64::mul_add)),
+                _ => shared!(accumulate::<true>(own, n, a, b, f64::mul_add)),
             }
         }
         self.new.write(cx, new, |place| self.new.element.sum(sums[index(place)], self.saturates));
@@ -189,7 +190,7 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let (Shape { m, n, k }, product) = (shape, Product::new(instruction, shape, old, new)?);
     let (sparsity, metadata) = match (matrix::is_sparse(mnemonic), rest) {
         (false, []) => (None, Value::constant(0)),
-        (true, [metadata, selector]) => {
+        (true, [metadata, selector]) if new != Element::Double => {
             (Some(Sparsity::new(left, [m, k], selector)?), lowering.input(metadata, Type::B32)?)
         }
         _ => return unsupported("its operands do not fit"),
