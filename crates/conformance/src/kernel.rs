@@ -32,7 +32,7 @@ impl<'a> Kernel<'a> {
                 (start, digest(&kernel.input[start..]))
             });
             kernel.starts.push(start);
-            kernel.keys.push(values ^ digest(form.code.as_bytes()));
+            kernel.keys.push(values ^ digest(form.code.as_bytes()) ^ size(&form.outputs, cases) as u64);
             kernel.add(form, start, written).expect("a string takes any text");
             written += size(&form.outputs, cases);
         }

@@ -83,6 +83,7 @@ impl Rule {
             Popc => Rule::Count,
             Cnot => Rule::Equal,
             Cvt | Setp => Rule::Whole,
+            Set if instruction.sources().len() > 2 => Rule::Whole,
             opcode if opcode.video_parts().is_some() => video(instruction),
             _ if is_pair(source) => Rule::Parts(16),
             _ => Rule::Whole,

@@ -41,6 +41,7 @@ const OTHERS: &str = "
     cvt.rn.f16x2.f32 r$=,r$0,r$1; selp.b32 r$=,r$0,r$1,p$2; selp.b64 d$=,d$0,5,p$1; selp.b16 h$=,1,0,p$0;
     slct.b32.s32 r$=,r$0,r$1,r$2; and.pred p$=,p$0,p$1; or.pred p$=,p$0,p$1; xor.pred p$=,p$0,p$1; not.pred p$=,p$0;
     and.b32 r$=,r$0,0xff0; setp.lt.and.s32 p$=,r$0,r$1,p$2; setp.eq.or.s32 p$=,r$0,0,!p$1;
+    set.lt.and.u32.f16x2 r$=,r$0,r$1,p$2; vadd4.u32.u32.u32 r$=,r$0,r$1,r$2;
     set.lt.u32.s32 r$=,r$0,r$1; cnot.b32 r$=,r$0; setp.lt.f32 p$=,r$0,r$1; setp.lt.u32 p$=,r$0,256;
     add.s32 r$=,r$0,-1; sub.s32 r$=,0,r$0; abs.s32 r$=,r$0; mul.lo.s32 r$=,r$0,r$1; mul.lo.s16 h$=,h$0,h$1;
     mul.lo.s64 d$=,d$0,d$1; mul.lo.s32 r$=,r$0,12; mul.hi.u32 r$=,r$0,r$1; mul.wide.s32 d$=,r$0,r$1;

@@ -83,6 +83,36 @@ pub fn halves() -> Vec<Form> {
     ])
 }
 
+/// A product and a sum that name no rounding, which `ptxas` may fuse. `@` stands for the type.
+pub fn contractions() -> Vec<Form> {
+    let sums = [
+        "(add/sub)@ >0, (p, <0/<0, p)",
+        "(add/sub)@ >0, (p, q/q, p)",
+        "add@ >0, p, p",
+        "add.rn@ >0, p, <0",
+        "add@ >0, p, <0; add@ >0, p, <0",
+        "add@ >0, p, <0; add.rn@ >0, p, <0",
+        "add@ >0, p, q; add.rn@ >0, p, <0",
+        "add@ >0, p, q; add.rn@ >0, q, <0",
+        "add@ >0, p, q; add@ >0, p, <0",
+        "add@ >0, p, q; add@ >0, q, <0",
+        "neg@ p, p; add@ >0, p, <0",
+        "setp.gt@ g, <0, <0; @g bra over; st.volatile.shared.u32 [%tile], 0; over: add@ >0, p, <0",
+    ];
+    let mut forms = Vec::new();
+    for (ty, bits) in [(".f32", 32), (".ftz.f32", 32), (".f64", 64), (".f16", 16), (".f16x2", 32), (".bf16x2", 32)] {
+        let own = ty.rsplit('.').next().unwrap_or_default();
+        let products = format!(".reg .pred g; .reg .b{bits} p, q; mul{ty} p, <{own}, <{own}; mul{ty} q, <{own}, <{own};");
+        let sums = sums.iter().filter(|sum| !(sum.contains("setp") && ty.ends_with("x2")));
+        let sums = sums.flat_map(|sum| expand(&sum.replace("@ ", &format!("{ty} "))));
+        forms.extend(sums.map(|sum| Form::of(&sum).between(&products, "")));
+    }
+    for (product, sum) in [(".ftz", ""), ("", ".ftz"), (".sat", ""), ("", ".sat"), (".rn", "")] {
+        forms.push(Form::of(&format!("add{sum}.f32 >0, p, <0")).between(&format!(".reg .b32 p; mul{product}.f32 p, <f32, <f32;"), ""));
+    }
+    forms
+}
+
 pub fn approximations() -> Vec<Form> {
     let bounds: [(&str, Tolerance); 14] = [
         ("div.(approx/full)(.ftz/).f32 >0, <0, <0", Ulps(2)),
@@ -153,7 +183,10 @@ pub fn warps() -> Vec<Form> {
         format!("elect.sync (>u32/_)|>pred, {members}"),
         "mov.u32 >0, %(laneid/lanemask_(eq/le/lt/ge/gt))".into(),
     ]);
-    let votes = all(&[format!("vote.sync.((all/any/uni).pred/ballot.b32) >0, (/!)p, {members}")]);
+    let votes = all(&[
+        format!("vote.sync.((all/any/uni).pred/ballot.b32) >0, (/!)p, {members}"),
+        "bar.red.(popc.u32/(and/or).pred) >0, 0, (/!)p".into(),
+    ]);
     let before = ".reg .pred p; .reg .b32 bit; and.b32 bit, <votes32, 1; setp.ne.u32 p, bit, 0;";
     forms.extend(votes.into_iter().map(|form| form.between(before, "")));
     forms

@@ -25,6 +25,7 @@ pub const FAMILIES: &[Family] = &[
     by_lane("bits", arithmetic::bits, 2048),
     by_lane("floats", arithmetic::floats, 2048),
     by_lane("halves", arithmetic::halves, 2048),
+    by_lane("contractions", arithmetic::contractions, 2048),
     by_lane("approximations", arithmetic::approximations, 2048),
     by_lane("conversions", convert::forms, 2048),
     by_lane("comparisons", arithmetic::comparisons, 1024),
