@@ -84,6 +84,11 @@ pub fn name_or(inner: Id) -> &'static str {
     OUTERMOST.get().unwrap_or(inner).name()
 }
 
+/// Whether the program's call is one of our own runtime's.
+pub fn is_in_runtime() -> bool {
+    OUTERMOST.get().is_some_and(Id::is_runtime)
+}
+
 /// How many of this thread's calls have failed in a way that a finding accounts for.
 pub fn failures() -> u64 {
     FAILURES.get()
@@ -196,6 +201,7 @@ fn is_routine(id: Id, error: DriverError) -> bool {
             error,
             error::NOT_READY | error::UPDATE_FAILURE | error::DEINITIALIZED | error::PEER_ACCESS_ALREADY_ENABLED
         )
+        || (error == error::NO_DEVICE && id == id::cudaGetDeviceCount)
 }
 
 /// The error's name and description, in the words of the API that was called.

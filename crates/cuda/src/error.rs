@@ -54,7 +54,7 @@ codes! {
     35, c"cudaErrorInsufficientDriver", c"CUDA driver version is insufficient for CUDA runtime version";
     52 [MISSING_CONFIGURATION], c"cudaErrorMissingConfiguration", c"__global__ function call is not configured";
     98, c"cudaErrorInvalidDeviceFunction", c"invalid device function";
-    100 c"CUDA_ERROR_NO_DEVICE", c"cudaErrorNoDevice", c"no CUDA-capable device is detected";
+    100 [NO_DEVICE] c"CUDA_ERROR_NO_DEVICE", c"cudaErrorNoDevice", c"no CUDA-capable device is detected";
     101 [INVALID_DEVICE] c"CUDA_ERROR_INVALID_DEVICE", c"cudaErrorInvalidDevice", c"invalid device ordinal";
     200 c"CUDA_ERROR_INVALID_IMAGE", c"cudaErrorInvalidKernelImage", c"device kernel image is invalid";
     201 [INVALID_CONTEXT] c"CUDA_ERROR_INVALID_CONTEXT", c"cudaErrorDeviceUninitialized", c"invalid device context";
@@ -79,7 +79,7 @@ codes! {
     702 c"CUDA_ERROR_LAUNCH_TIMEOUT", c"cudaErrorLaunchTimeout", c"the launch timed out and was terminated";
     704 [PEER_ACCESS_ALREADY_ENABLED] c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED", c"cudaErrorPeerAccessAlreadyEnabled",
         c"peer access is already enabled";
-    705 c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", c"cudaErrorPeerAccessNotEnabled", c"peer access has not been enabled";
+    705 [PEER_ACCESS_NOT_ENABLED] c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", c"cudaErrorPeerAccessNotEnabled", c"peer access has not been enabled";
     709 [CONTEXT_IS_DESTROYED] c"CUDA_ERROR_CONTEXT_IS_DESTROYED", c"cudaErrorContextIsDestroyed",
         c"context is destroyed";
     710 c"CUDA_ERROR_ASSERT", c"cudaErrorAssert", c"device-side assert triggered";
@@ -96,7 +96,7 @@ codes! {
     719 c"CUDA_ERROR_LAUNCH_FAILED", c"cudaErrorLaunchFailure", c"unspecified launch failure";
     720 [COOPERATIVE_TOO_LARGE] c"CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE", c"cudaErrorCooperativeLaunchTooLarge",
         c"too many blocks in cooperative launch";
-    800 c"CUDA_ERROR_NOT_PERMITTED", c"cudaErrorNotPermitted", c"operation not permitted";
+    800 [NOT_PERMITTED] c"CUDA_ERROR_NOT_PERMITTED", c"cudaErrorNotPermitted", c"operation not permitted";
     801 [NOT_SUPPORTED] c"CUDA_ERROR_NOT_SUPPORTED", c"cudaErrorNotSupported", c"operation not supported";
     900 [CAPTURE_UNSUPPORTED] c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", c"cudaErrorStreamCaptureUnsupported",
         c"operation not permitted when stream is capturing";

@@ -25,6 +25,8 @@ const RUNTIME_STACK: usize = 1 << 10;
 const SPARE_HEAP_GRANULES: u64 = 32;
 
 pub struct Context {
+    /// Its device.
+    pub ordinal: u32,
     pub stream: Stream,
     pub target: Target,
     pub pageable_access: bool,
@@ -69,6 +71,7 @@ impl Context {
             shadows.iter().try_for_each(|own| upkeep.directory.insert(device, own.granules(), own.shadow).map(drop))?;
         }
         Ok(Context {
+            ordinal: device.ordinal()?,
             stream,
             target: Target { arch, driver_version: device.driver_version()? },
             pageable_access: device.attribute(DeviceAttribute::PageableAccess)? != 0,

@@ -62,6 +62,7 @@ macro_rules! entries {
 
 entries! {
     cuDriverGetVersion(version: &mut c_int);
+    cuDeviceGetCount(count: &mut c_int);
     cuDeviceGetAttribute(value: &mut c_int, attribute: c_uint, device: c_int);
     cuCtxGetCurrent(context: &mut usize);
     cuCtxGetDevice(device: &mut c_int);
@@ -132,6 +133,7 @@ const CAPTURE_RELAXED: c_uint = 2;
 const STREAM_NON_BLOCKING: c_uint = 1;
 const HOST_DEVICE_MAP: c_uint = 2;
 const POINTER_RANGE: [c_uint; 2] = [11, 12];
+const POINTER_DEVICE: c_uint = 9;
 const JIT_ERROR_LOG: [c_uint; 2] = [5, 6];
 
 /// Calls an entry that has one result.
@@ -164,6 +166,14 @@ impl Driver {
         let values = [&raw mut start, &raw mut size];
         self.cuPointerGetAttributes(2, POINTER_RANGE.as_ptr(), values.as_ptr(), address).ok()?;
         (address.wrapping_sub(start) < size && !self.own.borrow().contains_key(&start)).then_some((start, size))
+    }
+
+    /// Whether `address` is memory of another device than this one.
+    pub fn is_elsewhere(&self, address: u64, device: u32) -> bool {
+        let mut home = 0u64;
+        get(|count| self.cuDeviceGetCount(count)).is_ok_and(|count| count > 1)
+            && self.cuPointerGetAttributes(1, &POINTER_DEVICE, &(&raw mut home), address).is_ok()
+            && home != u64::from(device)
     }
 
     /// The engine's allocations go away with their context.
@@ -203,8 +213,12 @@ impl Device<'_> {
         get(|version| self.driver.cuDriverGetVersion(version)).map(c_int::cast_unsigned)
     }
 
+    pub fn ordinal(&self) -> Result<u32> {
+        get(|device| self.driver.cuCtxGetDevice(device)).map(c_int::cast_unsigned)
+    }
+
     pub fn attribute(&self, attribute: DeviceAttribute) -> Result<u32> {
-        let device = get(|device| self.driver.cuCtxGetDevice(device))?;
+        let device = self.ordinal()?.cast_signed();
         get(|value| self.driver.cuDeviceGetAttribute(value, attribute as c_uint, device)).map(c_int::cast_unsigned)
     }
 

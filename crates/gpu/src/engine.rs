@@ -27,6 +27,7 @@ const VERY_MANY_OBJECTS: usize = 1 << 14;
 const LEAST_PADDING: u64 = 4 << 10;
 
 const NO_GLOBAL_SHADOW: &str = "some allocations had no room for a shadow, so all their bytes count as defined";
+const SHARED_WITH_PEERS: &str = "device memory that peer access opens to other devices counts as defined";
 const NO_SHARED_SHADOW: &str = "some launches had no room for a shadow of their shared memory, so it counts as defined";
 
 pub struct GpuEngine {
@@ -192,6 +193,14 @@ impl Engine for GpuEngine {
         closed.iter().for_each(|(_, program)| self.forget(program));
     }
 
+    fn memory_shared(&mut self, context: Option<Handle>) {
+        if self.checks.uninit {
+            // A context that takes no call runs no kernel either.
+            _ = self.memory.share(&self.driver, context);
+            self.note_once(SHARED_WITH_PEERS);
+        }
+    }
+
     fn prepare(&mut self, launch: &Launch) -> Prepared {
         self.try_prepare(launch).unwrap_or_else(|error| Prepared::Unchecked(error.to_string()))
     }
@@ -203,14 +212,9 @@ impl Engine for GpuEngine {
         {
             races.transfer(&device, transfer);
         }
-        // A copy between devices may be the first thing that a context does.
-        if self.checks.uninit && !self.memory.contexts.contains_key(&transfer.context) {
-            _ = self.driver.enter(transfer.context).and_then(|device| self.memory.context(&device, transfer.context));
-        }
-        let upkeep = self.memory.contexts.get(&transfer.context).and_then(|context| context.upkeep.as_ref());
-        if let Some((shadows, upkeep)) = self.memory.shadows.as_mut().zip(upkeep) {
+        if self.checks.uninit {
             // A stream that refuses our kernel refuses the transfer too.
-            _ = shadows.transfer(|| self.driver.enter(transfer.context), upkeep, transfer);
+            _ = self.memory.transfer(&self.driver, transfer);
         }
     }
 
@@ -227,7 +231,7 @@ impl Engine for GpuEngine {
     fn replaying(&mut self, context: Handle, stream: Handle, may_repeat: bool) {
         // A stream that refuses this refuses the graph too.
         _ = self.races(context).map(|(races, device)| races.replay(&device, stream.into(), may_repeat));
-        self.memory.shadows.iter_mut().for_each(Shadows::spoil_all);
+        self.memory.shadows.values_mut().for_each(Shadows::spoil_all);
         for (&handle, context) in self.memory.contexts.iter_mut().filter(|(_, context)| context.needs_upload()) {
             // A context that takes no copy runs no graph either.
             _ = self.driver.enter(handle).and_then(|device| context.upload(&device));

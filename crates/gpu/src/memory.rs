@@ -1,8 +1,11 @@
 //! The objects, which all contexts share, and each context's view of them.
+//!
+//! Shadows are kept by device, since one device's kernels may not be able to reach another's memory. An allocation
+//! that another device may write loses its shadow, and counts as defined from then on.
 
 use std::collections::hash_map::Entry;
 
-use host::{Checks, Handle, Launch, Region, UnseenWrite};
+use host::{AccessKind, Checks, Handle, Launch, Region, Transfer, UnseenWrite};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::context::Context;
@@ -12,6 +15,7 @@ use crate::kernel::Kernel;
 use crate::layout::{OFFSET_LIMIT, Object, Tag};
 use crate::objects::Objects;
 use crate::shadows::{Shadowed, Shadows};
+use crate::upkeep::Upkeep;
 
 #[derive(Default)]
 pub struct Memory {
@@ -19,14 +23,22 @@ pub struct Memory {
     /// The starts of the objects that only the driver told of. Nobody says when they go away.
     foreign: FxHashSet<u64>,
     pub contexts: FxHashMap<Handle, Context>,
-    /// Present with the check of definedness.
-    pub shadows: Option<Shadows>,
-    checks_races: bool,
+    /// By device. Empty without the check of definedness.
+    pub shadows: FxHashMap<u32, Shadows>,
+    /// The devices whose memory others may write. `None` stands for all.
+    shared: FxHashSet<Option<u32>>,
+    checks: Checks,
+}
+
+/// Those of a device's contexts.
+fn upkeeps(contexts: &mut FxHashMap<Handle, Context>, ordinal: u32) -> impl Iterator<Item = (Handle, &mut Upkeep)> {
+    let own = contexts.iter_mut().filter(move |(_, context)| context.ordinal == ordinal);
+    own.filter_map(|(&handle, context)| Some((handle, context.upkeep.as_mut()?)))
 }
 
 impl Memory {
     pub fn new(checks: Checks) -> Memory {
-        Memory { shadows: checks.uninit.then(Shadows::default), checks_races: checks.race, ..Memory::default() }
+        Memory { checks, ..Memory::default() }
     }
 
     /// Sets the context up, unless that has been done.
@@ -34,7 +46,9 @@ impl Memory {
         Ok(match self.contexts.entry(handle) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                new.insert(Context::new(device, &self.objects, self.shadows.as_ref(), self.checks_races)?)
+                let ordinal = device.ordinal()?;
+                let shadows = self.checks.uninit.then(|| &*self.shadows.entry(ordinal).or_default());
+                new.insert(Context::new(device, &self.objects, shadows, self.checks.race)?)
             }
         })
     }
@@ -83,13 +97,16 @@ impl Memory {
     ) -> Result<bool> {
         let Some(allocation) = Shadowed::of(region) else { return Ok(false) };
         let device = driver.enter(owner)?;
-        let own_stream = self.context(&device, owner)?.stream;
+        let &mut Context { stream: own_stream, ordinal, .. } = self.context(&device, owner)?;
+        let is_shared = self.shared.contains(&None) || self.shared.contains(&Some(ordinal));
+        if is_shared || (stream.is_some() && driver.is_elsewhere(region.start, ordinal)) {
+            return Ok(true);
+        }
         allocation.mark_unwritten(&device, stream.map_or(own_stream, Stream::from))?;
-        self.shadows.iter_mut().for_each(|shadows| shadows.insert(allocation.clone()));
+        self.shadows.entry(ordinal).or_default().insert(allocation.clone());
         // Writing to the owner's directory waits for its own stream.
         let mut has_room = true;
-        for (&handle, upkeep) in self.contexts.iter_mut().flat_map(|(handle, own)| Some((handle, own.upkeep.as_mut()?)))
-        {
+        for (handle, upkeep) in upkeeps(&mut self.contexts, ordinal) {
             has_room &= upkeep.directory.insert(&driver.enter(handle)?, allocation.granules(), allocation.shadow)?;
         }
         if !has_room {
@@ -99,32 +116,67 @@ impl Memory {
     }
 
     pub fn remove_shadow(&mut self, driver: &Driver, start: u64) {
-        let Some(allocation) = self.shadows.as_mut().and_then(|shadows| shadows.remove(start)) else { return };
-        for (&handle, upkeep) in self.contexts.iter_mut().flat_map(|(handle, own)| Some((handle, own.upkeep.as_mut()?)))
-        {
+        let removed = self.shadows.iter_mut().find_map(|(&ordinal, shadows)| Some((ordinal, shadows.remove(start)?)));
+        let Some((ordinal, allocation)) = removed else { return };
+        for (handle, upkeep) in upkeeps(&mut self.contexts, ordinal) {
             // A context that takes no copy runs no kernel either.
             let first = allocation.granules().start;
             _ = driver.enter(handle).and_then(|device| upkeep.directory.remove(&device, first, allocation.shadow));
         }
     }
 
-    pub fn unseen_write(&mut self, driver: &Driver, write: &UnseenWrite, spared: &FxHashSet<u64>) -> Result<()> {
-        let (Some(shadows), Some(context)) = (&mut self.shadows, self.contexts.get(&write.context)) else {
+    /// The allocation that holds `address` counts as defined for good, unless it lies on the device `spared`.
+    fn give_up_shadow(&mut self, driver: &Driver, address: u64, spared: Option<u32>) -> Result<()> {
+        let mut others = self.shadows.iter().filter(|(ordinal, _)| Some(**ordinal) != spared);
+        let Some((&ordinal, allocation)) = others.find_map(|(own, all)| Some((own, all.holding(address)?))) else {
             return Ok(());
         };
-        let (device, Some(upkeep)) = (driver.enter(write.context)?, &context.upkeep) else { return Ok(()) };
-        let shared = write.range.as_ref().filter(|_| write.lasting).and_then(|range| shadows.holding(range.start));
-        let Some(allocation) = shared else { return shadows.unseen_write(&device, upkeep, write, spared) };
         // Launches that are queued still read the shadow, while transfers no longer keep it up.
-        allocation.define(&device, context.stream)?;
+        if let Some((&handle, context)) = self.contexts.iter().find(|(_, context)| context.ordinal == ordinal) {
+            allocation.define(&driver.enter(handle)?, context.stream)?;
+        }
         let start = allocation.range.start;
         self.remove_shadow(driver, start);
         Ok(())
     }
 
+    /// Other devices may write the memory of this context's device, or with `None` of any.
+    pub fn share(&mut self, driver: &Driver, context: Option<Handle>) -> Result<()> {
+        let shared = context.map(|context| driver.enter(context)?.ordinal()).transpose()?;
+        self.shared.insert(shared);
+        let affected = self.shadows.iter().filter(|(ordinal, _)| shared.is_none_or(|shared| shared == **ordinal));
+        let starts: Vec<u64> = affected.flat_map(|(_, all)| all.iter()).map(|own| own.range.start).collect();
+        starts.into_iter().try_for_each(|start| self.give_up_shadow(driver, start, None))
+    }
+
+    pub fn transfer(&mut self, driver: &Driver, transfer: &Transfer) -> Result<()> {
+        // A copy between devices may be the first thing that a context does.
+        let ordinal = match self.contexts.get(&transfer.context) {
+            Some(context) => context.ordinal,
+            None => self.context(&driver.enter(transfer.context)?, transfer.context)?.ordinal,
+        };
+        for (_, rows) in transfer.action.sides().filter(|(kind, _)| *kind == AccessKind::Write) {
+            self.give_up_shadow(driver, rows.start, Some(ordinal))?;
+        }
+        let Some(upkeep) = &self.contexts[&transfer.context].upkeep else { return Ok(()) };
+        self.shadows.entry(ordinal).or_default().transfer(|| driver.enter(transfer.context), upkeep, transfer)
+    }
+
+    pub fn unseen_write(&mut self, driver: &Driver, write: &UnseenWrite, spared: &FxHashSet<u64>) -> Result<()> {
+        let ordinal = self.contexts.get(&write.context).map(|context| context.ordinal);
+        if let Some(range) = &write.range {
+            self.give_up_shadow(driver, range.start, ordinal.filter(|_| !write.lasting))?;
+        }
+        let Some(Context { ordinal, upkeep: Some(upkeep), .. }) = self.contexts.get(&write.context) else {
+            return Ok(());
+        };
+        self.shadows.entry(*ordinal).or_default().unseen_write(&driver.enter(write.context)?, upkeep, write, spared)
+    }
+
     /// Notes which objects a launch may leave undefined bytes in.
     pub fn spoil(&mut self, kernel: &Kernel, launch: &Launch) {
-        let Some(shadows) = &mut self.shadows else { return };
+        let context = self.contexts.get(&launch.module.context);
+        let Some(shadows) = context.and_then(|context| self.shadows.get_mut(&context.ordinal)) else { return };
         if kernel.spoils.anything {
             return shadows.spoil_all();
         }
@@ -137,8 +189,9 @@ impl Memory {
     /// Appends what a kernel is told about an argument: its tag and, with shadows, the base of its object's or zero.
     pub fn describe(&self, launch: &Launch, pointer: u64, to: &mut Vec<u8>) {
         let tag = self.objects.resolve(pointer).unwrap_or_else(|| self.objects.guess(pointer));
-        let upkeep = || self.contexts.get(&launch.module.context)?.upkeep.as_ref();
-        let Some((shadows, upkeep)) = self.shadows.as_ref().and_then(|shadows| Some((shadows, upkeep()?))) else {
+        let context = self.checks.uninit.then(|| self.contexts.get(&launch.module.context)).flatten();
+        let Some((shadows, upkeep)) = context.and_then(|own| self.shadows.get(&own.ordinal).zip(own.upkeep.as_ref()))
+        else {
             return to.extend(bytemuck::bytes_of(&tag));
         };
         let mapping = tag.range().map(|range| shadows.mapping(&upkeep.directory, &range, launch.captured));

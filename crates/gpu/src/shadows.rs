@@ -1,7 +1,7 @@
 //! Which allocations have a shadow, and which of them are known to be wholly defined.
 //!
 //! An allocation's shadow lies in its own padding, behind the gap. So it comes and goes with the allocation, in stream
-//! order where that does, and every device that can reach the one can reach the other.
+//! order where that does, and only its own device looks after it.
 //!
 //! Most inputs are written whole by a copy or a memset and then only read. The host knows that without asking the
 //! device, and kernels and transfers then leave the shadow of such a *clean* allocation alone.

@@ -226,6 +226,9 @@ pub trait Engine: Send {
     /// The context is about to be destroyed or reset, with everything in it.
     fn context_closing(&mut self, context: Handle);
 
+    /// From now on other devices may write the memory of this context's device, or with `None` of any.
+    fn memory_shared(&mut self, _context: Option<Handle>) {}
+
     fn prepare(&mut self, launch: &Launch) -> Prepared;
 
     /// Comes before the driver's call, so whatever waits for the transfer also waits for what the engine queues here.

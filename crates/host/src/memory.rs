@@ -17,6 +17,10 @@ pub enum AllocationKind {
     Device,
     Managed,
     Pinned,
+    /// From a stream-ordered pool of pinned or managed memory.
+    HostPool,
+    /// An allocation of another process's, which has padded it.
+    Imported,
     /// The program's own host memory, made visible to the device.
     Registered,
     /// A variable of the module or library `owner`.
@@ -24,7 +28,7 @@ pub enum AllocationKind {
         name: String,
         owner: Handle,
     },
-    /// Memory that no allocator of ours handed out: mapped, imported, or owned by a graph.
+    /// Memory that no allocator of ours handed out: mapped, external, or owned by a graph.
     Mapped,
 }
 
@@ -43,7 +47,7 @@ pub struct Allocation {
 impl Allocation {
     /// Whether other objects may lie right beside it.
     pub fn is_packed(&self) -> bool {
-        !matches!(self.kind, AllocationKind::Device | AllocationKind::Managed | AllocationKind::Pinned)
+        matches!(self.kind, AllocationKind::Registered | AllocationKind::Variable { .. } | AllocationKind::Mapped)
     }
 
     /// Whether it lies in the host's memory.

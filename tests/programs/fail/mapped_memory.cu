@@ -35,12 +35,9 @@ int main() {
     CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, {}, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     size_t granule;
-    CUdeviceptr start, next;
+    CUdeviceptr start;
     DRIVER(cuMemGetAllocationGranularity, &granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    DRIVER(cuMemAddressReserve, &start, granule, 0, 0, 0);
-    DRIVER(cuMemAddressReserve, &next, 3 * granule, 0, start + granule, 0);
-    // NVIDIA's driver need not take the hint, and an H100's does not.
-    assert(next == start + granule);
+    DRIVER(cuMemAddressReserve, &start, 4 * granule, 0, 0, 0);
     auto grow = [&](size_t offset) {
         CUmemGenericAllocationHandle memory;
         DRIVER(cuMemCreate, &memory, granule, &properties, 0);
@@ -74,6 +71,5 @@ int main() {
     beyond<<<1, 1>>>(data, 2 * count);
     cudaDeviceSynchronize();
     DRIVER(cuMemUnmap, start, 2 * granule);
-    DRIVER(cuMemAddressFree, start, granule);
-    DRIVER(cuMemAddressFree, next, 3 * granule);
+    DRIVER(cuMemAddressFree, start, 4 * granule);
 }

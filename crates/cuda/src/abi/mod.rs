@@ -7,11 +7,13 @@ mod entry;
 mod exports;
 mod graph;
 mod launch;
+mod location;
 mod pointer;
 mod route;
 mod signatures;
 mod table;
 mod texture;
+mod ticket;
 mod transfer;
 
 pub(crate) use entry::entries;
@@ -20,9 +22,11 @@ pub use graph::{
     AllocationNode, CopyNode, Dependencies, EdgeData, FillNode, KernelNode, NodeHeader, NodeTarget, NodeType,
 };
 pub use launch::{Dim3, LaunchAttribute, LaunchConfig, LaunchRequest};
+pub use location::{Grant, Location, Placement};
 pub use pointer::{In, Out, Text, fetch, is_readable, peek};
 pub use route::{Address, Layer, backend_by_name, export_address};
 pub use table::{Id, Variant, id};
 pub use texture::{ArrayDescriptor, Format, Resource, TextureDescriptor, resource};
+pub use ticket::Ticket;
 pub(crate) use transfer::transfer_entries;
 pub use transfer::{Copy3d, CopyEnd, CopyRequest, FillRequest, MemoryType, Side};

@@ -38,6 +38,8 @@ signatures! {
     cuCtxPopCurrent_v2(context: Out<Handle>);
     cuCtxGetDevice(device: Out<i32>);
     cuCtxSynchronize();
+    cuCtxEnablePeerAccess(peer: Handle, flags: u32);
+    cuCtxDisablePeerAccess(peer: Handle);
     cuStreamGetCtx(stream: Handle, context: Out<Handle>);
     cuStreamCreate(stream: Out<Handle>, flags: u32);
     cuStreamSynchronize(stream: Handle);

@@ -4,15 +4,19 @@ use std::ops::Range;
 
 use super::context::enter;
 use super::memory::Kind;
-use super::{pointer, state};
-use crate::abi::{Argument, Entry, In, Out, Words, entries, id};
+use super::{census, device, pointer, state, stream};
+use crate::abi::{self, Argument, Call, Entry, In, Out, Words, entries, id};
 use crate::caller;
 use crate::error::{INVALID_VALUE, Result};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemAdvise | cuMemAdvise_v2 => advise,
-    cuMemPrefetchAsync | cuMemPrefetchAsync_v2 =>
-        |address, size, Location(to)| note(address, size, Topic::Prefetched, to),
+    cuMemPrefetchAsync | cuMemPrefetchAsync_v2 => prefetch,
+    cuMemPrefetchBatchAsync | cuMemDiscardAndPrefetchBatchAsync => prefetch_all,
+    cuMemDiscardBatchAsync => |starts: In<u64>, sizes: In<u64>, count: usize, _flags: u64, stream| {
+        stream::check(stream)?;
+        (0..count).try_for_each(|index| managed(starts.at(index).get()?, sizes.at(index).get()?).map(drop))
+    },
     cuMemRangeGetAttribute => attribute,
     cuMemRangeGetAttributes => |outs: In<Out<i32>>, sizes: In<u64>, which: In<u32>, count: usize, address, size| {
         let answer = |at| attribute(outs.at(at).get()?, sizes.at(at).get()?, which.at(at).get()?, address, size);
@@ -50,12 +54,16 @@ struct Location(i32);
 
 impl Argument for Location {
     fn decode(words: &mut Words) -> Result<Self> {
-        let word: u64 = words.take()?;
-        Ok(Self(match words.id() {
-            id::cuMemAdvise | id::cuMemPrefetchAsync => word as i32,
-            _ if word as i32 == ON_DEVICE => (word >> 32) as i32,
-            _ => HOST,
-        }))
+        match words.id() {
+            id::cuMemAdvise | id::cuMemPrefetchAsync => words.take().map(Self),
+            _ => words.take::<abi::Location>().map(Self::from),
+        }
+    }
+}
+
+impl From<abi::Location> for Location {
+    fn from(location: abi::Location) -> Self {
+        Self(location.device().unwrap_or(HOST))
     }
 }
 
@@ -79,6 +87,31 @@ fn note(address: u64, size: u64, topic: Topic, value: i32) -> Result {
     notes.retain(|old| old.topic != topic || old.pages.start < pages.start || old.pages.end > pages.end);
     notes.push(Note { pages, topic, value });
     Ok(())
+}
+
+fn prefetch(address: u64, size: u64, Location(to): Location) -> Result {
+    if to != HOST {
+        device::check(to)?;
+    }
+    note(address, size, Topic::Prefetched, to)
+}
+
+/// Each location holds from the range whose number is beside it in `firsts`, up to the next one's.
+fn prefetch_all(
+    call: Call,
+    starts: In<u64>,
+    sizes: In<u64>,
+    count: usize,
+    locations: In<abi::Location>,
+    firsts: In<usize>,
+    location_count: usize,
+) -> Result {
+    stream::check(host::Handle(call.word(7)))?;
+    let firsts: Vec<usize> = (0..location_count).map(|index| firsts.at(index).get()).collect::<Result<_>>()?;
+    (0..count).try_for_each(|index| {
+        let location = locations.at(firsts.iter().rposition(|&first| first <= index).ok_or(INVALID_VALUE)?).get()?;
+        prefetch(starts.at(index).get()?, sizes.at(index).get()?, location.into())
+    })
 }
 
 /// Each odd `CUmem_advise` sets something, and the next one unsets it.
@@ -113,7 +146,10 @@ fn attribute(out: Out<i32>, room: u64, attribute: u32, address: u64, size: u64) 
         _ if room == 0 || !room.is_multiple_of(4) => return Err(INVALID_VALUE),
         1 => vec![common(Topic::ReadMostly).max(0)],
         2 | 6 => vec![common(Topic::Preferred)],
-        3 => [0, HOST].into_iter().filter(|&location| common(Topic::AccessedBy(location)) != NONE).collect(),
+        3 => {
+            let everyone = (0..census::count() as i32).chain([HOST]);
+            everyone.filter(|&location| common(Topic::AccessedBy(location)) != NONE).collect()
+        }
         4 | 8 => vec![common(Topic::Prefetched)],
         5 => vec![sort(common(Topic::Preferred))],
         7 => vec![sort(common(Topic::Prefetched))],

@@ -26,9 +26,10 @@ const IMAGE_LIMITS: &[(u32, &[u32])] = &[
 
 /// Overlapped copies (15), mapped host memory (19), concurrent kernels (31), ECC (32), unified addressing (41), stream
 /// priorities (78), L1 caching (79, 80), managed memory (83, 89), preemption (90), host registration (91, 99, 113),
-/// cooperative launches (95), virtual memory management (102), memory pools (115) and 64-bit and NOR stream memory
-/// operations (122, 123).
-const FEATURES: &[u32] = &[15, 19, 31, 32, 41, 78, 79, 80, 83, 89, 90, 91, 95, 99, 102, 113, 115, 122, 123];
+/// cooperative launches (95), virtual memory management (102) with compression (107), memory pools (115), 64-bit and NOR
+/// stream memory operations (122, 123), sharing between processes (103, 119, 125) and pools of host memory (142, 144).
+const FEATURES: &[u32] =
+    &[15, 19, 31, 32, 41, 78, 79, 80, 83, 89, 90, 91, 95, 99, 102, 103, 107, 113, 115, 119, 122, 123, 125, 142, 144];
 
 /// `None` if there is no such attribute.
 pub fn value(attribute: u32, arch: u32) -> Option<u32> {

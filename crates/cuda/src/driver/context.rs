@@ -1,9 +1,10 @@
-//! Contexts. They share the device's one address space, heap and limits, and each owns what was made in it.
+//! Contexts. All share one address space, and those of a device its heap and stack limit. Each owns what was made in it.
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 
-use host::{DriverError, Handle};
+use host::{DriverError, Handle, MOST_DEVICES};
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
@@ -17,11 +18,12 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuCtxCreate_v3 => |context, _affinity: usize, _count: u32, flags, device| create(context, flags, device),
     cuCtxCreate_v4 => |context, _parameters: usize, flags, device| create(context, flags, device),
     cuCtxDestroy_v2 => destroy,
-    cuCtxGetCurrent => |context: Out<Handle>| device::check(0).and_then(|()| context.set(top())),
+    cuCtxGetCurrent => |context: Out<Handle>| device::started().and_then(|()| context.set(top())),
     cuCtxSetCurrent => set_current,
     cuCtxPushCurrent_v2 => push,
     cuCtxPopCurrent_v2 => pop,
-    cuCtxGetDevice | cuCtxGetDevice_v2 => |device: Out<i32>| state().current().and_then(|_| device.set(0)),
+    cuCtxGetDevice => |device| device_of(device, Handle(0)),
+    cuCtxGetDevice_v2 => device_of,
     cuCtxGetApiVersion => |_context: Handle, version: Out<u32>| version.set(API_VERSION),
     cuCtxGetId => |context, id: Out<Handle>| id.set(or_current(context)?),
     cuCtxGetFlags => |flags: Out<u32>| flags.set(enter()?.context().flags | MAP_HOST),
@@ -41,7 +43,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuDevicePrimaryCtxGetState => primary_state,
 ];
 
-pub(super) const PRIMARY: Handle = Handle(0x100);
+/// The primary context of each device, in steps of 16.
+const PRIMARIES: Range<usize> = 0x100..0x100 + 16 * MOST_DEVICES;
 const API_VERSION: u32 = 3020;
 /// `CU_CTX_MAP_HOST`, which unified addressing implies.
 const MAP_HOST: u32 = 8;
@@ -57,6 +60,9 @@ const HEAP_GRANULE: u64 = 64 << 10;
 const MAX_STACK: u64 = 512 << 10;
 
 pub(super) struct Context {
+    pub device: usize,
+    /// The contexts whose memory its kernels may use.
+    pub peers: Vec<Handle>,
     flags: u32,
     cache_config: u32,
     limits: [u64; 7],
@@ -66,9 +72,28 @@ pub(super) struct Context {
 }
 
 impl Context {
-    fn new(flags: u32) -> Self {
-        Self { flags, cache_config: 0, limits: DEFAULT_LIMITS, heap_in_use: false, failure: None }
+    fn new(device: usize, flags: u32) -> Self {
+        Self {
+            device,
+            peers: Vec::new(),
+            flags,
+            cache_config: 0,
+            limits: DEFAULT_LIMITS,
+            heap_in_use: false,
+            failure: None,
+        }
     }
+}
+
+/// What a device remembers of its primary context.
+#[derive(Default)]
+pub(super) struct Primary {
+    references: u32,
+    flags: u32,
+}
+
+pub(super) fn primary(device: usize) -> Handle {
+    Handle(PRIMARIES.start + 16 * device)
 }
 
 thread_local! {
@@ -98,6 +123,10 @@ pub(super) fn enter_or(instead: impl FnOnce(&State) -> Option<Handle>) -> Result
 }
 
 impl Entered {
+    pub fn device(&self) -> usize {
+        self.state.device_of(self.handle)
+    }
+
     pub fn context(&mut self) -> &mut Context {
         self.state.contexts.get_mut(&self.handle).expect("the state has been locked since the context was found")
     }
@@ -113,6 +142,10 @@ impl State {
         }
     }
 
+    pub(super) fn device_of(&self, context: Handle) -> usize {
+        self.contexts.get(&context).map_or(0, |own| own.device)
+    }
+
     pub(super) fn usable(&self, context: Handle) -> Result {
         self.contexts.get(&context).ok_or(INVALID_CONTEXT)?.failure.map_or(Ok(()), Err)
     }
@@ -124,8 +157,11 @@ impl State {
         self.arrays.retain(|_, array| array.context != context);
         self.streams.retain(|_, stream| stream.context != context);
         self.events.retain(|_, event| event.context != context);
-        if self.contexts.remove(&context).is_some() && self.contexts.is_empty() {
-            DEVICE.reset(0);
+        self.contexts.values_mut().for_each(|other| other.peers.retain(|&peer| peer != context));
+        if let Some(Context { device, .. }) = self.contexts.remove(&context)
+            && self.contexts.values().all(|other| other.device != device)
+        {
+            DEVICE.reset(device);
         }
     }
 }
@@ -134,22 +170,32 @@ fn or_current(context: Handle) -> Result<Handle> {
     if context == Handle(0) { state().current() } else { Ok(context) }
 }
 
+/// The device of the calling thread's context, or the first.
+pub(super) fn current_device() -> usize {
+    state().device_of(top())
+}
+
+fn device_of(device: Out<i32>, context: Handle) -> Result {
+    let context = or_current(context)?;
+    device.set(state().contexts.get(&context).ok_or(INVALID_CONTEXT)?.device as i32)
+}
+
 fn synchronize(context: Handle) -> Result {
     or_current(context).and_then(|context| state().usable(context))?;
     graph::forbid_waiting(None)
 }
 
 fn create(out: Out<Handle>, flags: u32, device: i32) -> Result {
-    device::check(device)?;
+    let device = device::index(device)?;
     let context = state().new_handle();
     out.set(context)?;
-    state().contexts.insert(context, Context::new(flags));
+    state().contexts.insert(context, Context::new(device, flags));
     push(context)
 }
 
 fn destroy(context: Handle) -> Result {
     let mut state = state();
-    if context == PRIMARY || !state.contexts.contains_key(&context) {
+    if PRIMARIES.contains(&context.0) || !state.contexts.contains_key(&context) {
         return Err(INVALID_CONTEXT);
     }
     state.close(context);
@@ -157,7 +203,7 @@ fn destroy(context: Handle) -> Result {
 }
 
 fn push(context: Handle) -> Result {
-    if context != PRIMARY && !state().contexts.contains_key(&context) {
+    if !PRIMARIES.contains(&context.0) && !state().contexts.contains_key(&context) {
         return Err(INVALID_CONTEXT);
     }
     STACK.with_borrow_mut(|stack| stack.push(context));
@@ -177,8 +223,8 @@ fn set_current(context: Handle) -> Result {
 fn limit(value: Out<u64>, which: u32) -> Result {
     let mut entered = enter()?;
     value.set(match which as usize {
-        STACK_LIMIT => DEVICE.limit(0, cpu::Limit::Stack),
-        HEAP_LIMIT => DEVICE.limit(0, cpu::Limit::Heap),
+        STACK_LIMIT => DEVICE.limit(entered.device(), cpu::Limit::Stack),
+        HEAP_LIMIT => DEVICE.limit(entered.device(), cpu::Limit::Heap),
         SYNC_DEPTH_LIMIT => return Err(UNSUPPORTED_LIMIT),
         other => *entered.context().limits.get(other).ok_or(INVALID_VALUE)?,
     })
@@ -190,13 +236,13 @@ fn set_limit(which: u32, value: u64) -> Result {
         STACK_LIMIT if value > MAX_STACK => {
             return Err(caller::because(INVALID_VALUE, format!("a thread's stack holds at most {MAX_STACK} bytes")));
         }
-        STACK_LIMIT => DEVICE.set_limit(0, cpu::Limit::Stack, value),
+        STACK_LIMIT => DEVICE.set_limit(entered.device(), cpu::Limit::Stack, value),
         HEAP_LIMIT if entered.context().heap_in_use => {
             return Err(caller::because(INVALID_VALUE, "the heap's size is fixed once a kernel that uses it has run"));
         }
         HEAP_LIMIT => {
             let size = value.max(MIN_HEAP).checked_next_multiple_of(HEAP_GRANULE).ok_or(INVALID_VALUE)?;
-            DEVICE.set_limit(0, cpu::Limit::Heap, size);
+            DEVICE.set_limit(entered.device(), cpu::Limit::Heap, size);
         }
         SYNC_DEPTH_LIMIT => return Err(UNSUPPORTED_LIMIT),
         other => *entered.context().limits.get_mut(other).ok_or(INVALID_VALUE)? = value,
@@ -205,47 +251,44 @@ fn set_limit(which: u32, value: u64) -> Result {
 }
 
 fn retain_primary(context: Out<Handle>, device: i32) -> Result {
-    device::check(device)?;
-    context.set(PRIMARY)?;
+    let device = device::index(device)?;
+    context.set(primary(device))?;
     let mut state = state();
-    let fresh = Context::new(state.primary_flags);
-    state.contexts.entry(PRIMARY).or_insert(fresh);
-    state.primary_references += 1;
+    let fresh = Context::new(device, state.primaries[device].flags);
+    state.contexts.entry(primary(device)).or_insert(fresh);
+    state.primaries[device].references += 1;
     Ok(())
 }
 
 fn release_primary(device: i32) -> Result {
-    device::check(device)?;
-    let mut state = state();
-    state.primary_references = state.primary_references.checked_sub(1).ok_or(INVALID_CONTEXT)?;
-    if state.primary_references == 0 {
-        state.close(PRIMARY);
+    let (device, mut state) = (device::index(device)?, state());
+    let references = &mut state.primaries[device].references;
+    *references = references.checked_sub(1).ok_or(INVALID_CONTEXT)?;
+    if *references == 0 {
+        state.close(primary(device));
     }
     Ok(())
 }
 
 /// Those who hold the primary context go on with a fresh one.
 fn reset_primary(device: i32) -> Result {
-    device::check(device)?;
-    let mut state = state();
-    state.close(PRIMARY);
-    state.primary_flags = 0;
-    if state.primary_references > 0 {
-        state.contexts.insert(PRIMARY, Context::new(0));
+    let (device, mut state) = (device::index(device)?, state());
+    state.close(primary(device));
+    state.primaries[device].flags = 0;
+    if state.primaries[device].references > 0 {
+        state.contexts.insert(primary(device), Context::new(device, 0));
     }
     Ok(())
 }
 
 fn set_primary_flags(device: i32, flags: u32) -> Result {
-    device::check(device)?;
-    let mut state = state();
-    state.primary_flags = flags;
-    state.contexts.entry(PRIMARY).and_modify(|context| context.flags = flags);
+    let (device, mut state) = (device::index(device)?, state());
+    state.primaries[device].flags = flags;
+    state.contexts.entry(primary(device)).and_modify(|context| context.flags = flags);
     Ok(())
 }
 
 fn primary_state(device: i32, flags: Out<u32>, active: Out<i32>) -> Result {
-    device::check(device)?;
-    let state = state();
-    flags.set(state.primary_flags).and(active.set(state.contexts.contains_key(&PRIMARY).into()))
+    let (device, state) = (device::index(device)?, state());
+    flags.set(state.primaries[device].flags).and(active.set(state.contexts.contains_key(&primary(device)).into()))
 }

@@ -1,13 +1,13 @@
-//! The driver itself, and its one device.
+//! The driver itself, and its devices.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use host::DriverError;
 
-use super::{State, VERSION, arch, attributes, memory, state};
+use super::{State, VERSION, arch, attributes, census, memory, state};
 use crate::abi::{Entry, Out, Text, entries};
-use crate::error::{self, INVALID_DEVICE, INVALID_VALUE, NOT_INITIALIZED, Result};
+use crate::error::{self, INVALID_DEVICE, INVALID_VALUE, NO_DEVICE, NOT_INITIALIZED, Result};
 use crate::{caller, process, stack};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
@@ -16,33 +16,46 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuGetExportTable => private_interface,
     cuGetErrorName => |error, name| describe(error, name, |names| names.driver),
     cuGetErrorString => |error, text| describe(error, text, |names| names.driver.and(Some(names.description))),
-    cuDeviceGetCount => |count: Out<i32>| check(0).and_then(|()| count.set(1)),
-    cuDeviceGet => |device: Out<i32>, ordinal| check(ordinal).and_then(|()| device.set(0)),
-    cuDeviceGetName => |name, capacity, device| text(name, capacity, device, NAME),
-    cuDeviceGetPCIBusId => |id, capacity, device| text(id, capacity, device, BUS_ID),
-    cuDeviceGetByPCIBusId => |device: Out<i32>| check(0).and_then(|()| device.set(0)),
-    cuDeviceGetUuid | cuDeviceGetUuid_v2 => |uuid: Out<[u8; 16]>, device| check(device).and_then(|()| uuid.set(UUID)),
+    cuDeviceGetCount => |count: Out<i32>| started().and_then(|()| count.set(census::count() as i32)),
+    cuDeviceGet => |device: Out<i32>, ordinal| device.set(index(ordinal)? as i32),
+    cuDeviceGetName => |name, capacity, device| check(device).and_then(|()| text(name, capacity, NAME)),
+    cuDeviceGetPCIBusId => |id, capacity, device| text(id, capacity, &census::bus_id(slot(device)?)),
+    cuDeviceGetByPCIBusId => on_bus,
+    cuDeviceGetUuid | cuDeviceGetUuid_v2 => |uuid: Out<[u8; 16]>, device| uuid.set(census::uuid(slot(device)?)),
     cuDeviceTotalMem_v2 => |bytes: Out<u64>, device| check(device).and_then(|()| bytes.set(memory::total())),
     cuDeviceGetAttribute => attribute,
     cuDeviceComputeCapability => compute_capability,
-    cuDeviceCanAccessPeer => |can: Out<i32>, device, peer| check(device).and(check(peer)).and_then(|()| can.set(0)),
-    cuProfilerStart | cuProfilerStop => || check(0),
+    cuProfilerStart | cuProfilerStop => started,
 ];
 
 const NAME: &str = "warpgrind virtual GPU";
-const BUS_ID: &str = "0000:00:00.0";
-const UUID: [u8; 16] = *b"warpgrind-gpu-00";
+/// `CU_DEVICE_ATTRIBUTE_PCI_BUS_ID`.
+const BUS: u32 = 33;
 
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-/// Fails unless the driver has been started and `device` is the one that there is.
+pub(super) fn started() -> Result {
+    state().check_started()
+}
+
+/// Fails unless the driver has been started and has this device.
 pub(super) fn check(device: i32) -> Result {
-    state().check_started()?;
-    if device != 0 {
-        Err(caller::because(INVALID_DEVICE, format!("there is one device, and no device {device}")))
-    } else {
-        Ok(())
-    }
+    index(device).map(drop)
+}
+
+pub(super) fn index(device: i32) -> Result<usize> {
+    started()?;
+    usize::try_from(device).ok().filter(|&index| index < census::count()).ok_or_else(|| {
+        let reason = match census::count() {
+            1 => format!("there is one device, and no device {device}; `--devices N` gives more"),
+            count => format!("there are {count} devices, and no device {device}"),
+        };
+        caller::because(INVALID_DEVICE, reason)
+    })
+}
+
+fn slot(device: i32) -> Result<usize> {
+    index(device).map(census::slot)
 }
 
 fn init(flags: u32) -> Result {
@@ -66,6 +79,7 @@ impl State {
         match (self.initialized, IS_FORKED.load(Relaxed)) {
             (false, _) => Err(caller::because(NOT_INITIALIZED, "`cuInit` has not been called")),
             (_, true) => Err(caller::because(NOT_INITIALIZED, "the process was forked from one that had used CUDA")),
+            _ if census::count() == 0 => Err(caller::because(NO_DEVICE, "`CUDA_VISIBLE_DEVICES` names no device")),
             _ => Ok(()),
         }
     }
@@ -98,14 +112,19 @@ fn describe(error: DriverError, out: Out<Text>, pick: fn(&error::Names) -> Optio
     text.map(drop).ok_or(INVALID_VALUE)
 }
 
-fn text(buffer: Out<u8>, capacity: i32, device: i32, text: &str) -> Result {
-    check(device)?;
+fn text(buffer: Out<u8>, capacity: i32, text: &str) -> Result {
     buffer.set_text(capacity.try_into().or(Err(INVALID_VALUE))?, text)
 }
 
 fn attribute(value: Out<u32>, attribute: u32, device: i32) -> Result {
-    check(device)?;
-    value.set(attributes::value(attribute, arch()).ok_or(INVALID_VALUE)?)
+    let slot = slot(device)?;
+    value.set(if attribute == BUS { slot as u32 } else { attributes::value(attribute, arch()).ok_or(INVALID_VALUE)? })
+}
+
+fn on_bus(device: Out<i32>, id: Text) -> Result {
+    started()?;
+    let slot = census::slot_on_bus(&id.string()?).ok_or(INVALID_VALUE)?;
+    device.set(census::device_in(slot).ok_or(INVALID_DEVICE)? as i32)
 }
 
 fn compute_capability(major: Out<u32>, minor: Out<u32>, device: i32) -> Result {

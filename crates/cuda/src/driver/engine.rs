@@ -9,7 +9,7 @@ use host::{
     UnseenWrite,
 };
 
-use super::{DEVICE, checks};
+use super::{DEVICE, checks, context};
 
 /// What is on its way between the session and the device.
 #[derive(Default)]
@@ -107,6 +107,6 @@ impl Engine for CpuEngine {
     }
 
     fn heap_leaks(&mut self) -> Vec<Fault> {
-        DEVICE.heap_leaks(0)
+        DEVICE.heap_leaks(context::current_device())
     }
 }

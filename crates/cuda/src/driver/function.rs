@@ -10,10 +10,10 @@ use host::Handle;
 use smallvec::SmallVec;
 
 use super::attributes::*;
-use super::context::{Entered, enter};
+use super::context::{Entered, enter, primary};
 use super::module::{self, cannot_run, ptx_for};
-use super::{arch, state};
-use crate::abi::{Entry, Out, Text, entries};
+use super::{arch, device, state};
+use crate::abi::{Entry, Layer, Out, Text, entries};
 use crate::caller;
 use crate::error::{INVALID_HANDLE, INVALID_VALUE, NOT_FOUND, Result};
 use crate::launch_rules::{KernelLimits, MAX_THREADS, attribute};
@@ -31,10 +31,11 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuFuncGetModule => |module: Out<Handle>, function| module.set(get(function)?.module),
     cuFuncGetName | cuKernelGetName => |name: Out<Text>, function| name.set(Text::of(&get(function)?.name)),
     cuFuncGetParamInfo | cuKernelGetParamInfo => parameter,
-    cuFuncGetAttribute | cuKernelGetAttribute =>
-        |value: Out<i32>, which, function| value.set(get(function)?.attribute(which)?),
+    cuFuncGetAttribute => |value: Out<i32>, which, function| value.set(get(function)?.attribute(which)?),
+    cuKernelGetAttribute =>
+        |value: Out<i32>, which, kernel, device| on_device(device, || value.set(get(kernel)?.attribute(which)?)),
     cuFuncSetAttribute => set_attribute,
-    cuKernelSetAttribute => |which, value, kernel| set_attribute(kernel, which, value),
+    cuKernelSetAttribute => |which, value, kernel, device| on_device(device, || set_attribute(kernel, which, value)),
     cuFuncSetCacheConfig | cuKernelSetCacheConfig | cuFuncSetSharedMemConfig | cuFuncLoad =>
         |function| get(function).map(drop),
     cuFuncIsLoaded => |loaded: Out<u32>, function| get(function).and_then(|_| loaded.set(1)),
@@ -56,7 +57,7 @@ pub(super) struct Kernel {
 
 pub(super) struct Function {
     handle: Handle,
-    module: Handle,
+    pub module: Handle,
     pub name: CString,
     pub program: Arc<cpu::Program>,
     pub id: ptx::FunctionId,
@@ -185,6 +186,18 @@ fn no_such_kernel(name: &str) -> host::DriverError {
 
 fn get(handle: Handle) -> Result<Arc<Function>> {
     enter()?.function(handle)
+}
+
+/// Does `work` in the current context if that is on `device`, and else in that device's primary one.
+fn on_device(device: i32, work: impl FnOnce() -> Result) -> Result {
+    let index = device::index(device)?;
+    if enter().is_ok_and(|entered| entered.device() == index) {
+        return work();
+    }
+    if !state().contexts.contains_key(&primary(index)) {
+        Layer::Checked.cuDevicePrimaryCtxRetain(Out::to(&mut Handle(0)), device)?;
+    }
+    Layer::Backend.within(primary(index), work)
 }
 
 fn find_function(out: Out<Handle>, module: Handle, name: Text) -> Result {

@@ -9,7 +9,7 @@ use super::context::enter;
 use super::function::Function;
 use super::graph::{self, Kernel, Operation};
 use super::module::cannot_run;
-use super::{DEVICE, checks, engine, state};
+use super::{DEVICE, checks, engine, state, stream};
 use crate::abi::{Entry, LaunchRequest, entries};
 use crate::caller::{self, Program};
 use crate::error::{COOPERATIVE_TOO_LARGE, INVALID_VALUE, Result};
@@ -26,7 +26,9 @@ unsafe extern "C" {
 /// The kernel and its context, if the launch is a valid one.
 pub(super) fn accept(request: &LaunchRequest) -> Result<(Arc<Function>, Handle)> {
     let mut entered = enter()?;
-    let (context, function) = (entered.handle, entered.function(request.function)?);
+    let function = entered.function(request.function)?;
+    let home = entered.state.modules.get(&function.module).map(|module| module.context);
+    let context = home.filter(|&home| entered.state.device_of(home) != entered.device()).unwrap_or(entered.handle);
     validate(&function, &request.config.geometry())?;
     entered.context().heap_in_use |= function.uses_heap;
     drop(entered);
@@ -41,13 +43,20 @@ pub(super) fn accept(request: &LaunchRequest) -> Result<(Arc<Function>, Handle)>
 
 /// As on hardware, the launch of a kernel that dies succeeds, and the calls after it fail.
 fn launch(request: LaunchRequest) -> Result {
-    if graph::defer(request.config.stream, || Kernel::new(&request).map(Operation::Kernel))? {
+    let (stream, geometry) = (request.config.stream, request.config.geometry());
+    let node = || {
+        let kernel = Kernel::new(&request)?;
+        stream::check_device(stream, kernel.context, "kernel").map(|()| Operation::Kernel(kernel))
+    };
+    if graph::defer(stream, node)? {
         return Ok(());
     }
-    let ((function, context), geometry) = (accept(&request)?, request.config.geometry());
+    let (function, context) = accept(&request)?;
+    stream::check_device(stream, context, "kernel")?;
     let arguments = request.arguments(&function.parameters)?;
 
-    let outcome = DEVICE.launch(&function.program, function.id, geometry, &arguments, &engine::take_work());
+    let work = cpu::Work { seat: state().seat(context), ..engine::take_work() };
+    let outcome = DEVICE.launch(&function.program, function.id, geometry, &arguments, &work);
     // SAFETY: these are the C library's own streams, which the program's `printf` shares.
     unsafe {
         print(stdout, &outcome.output);

@@ -4,20 +4,20 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use host::Handle;
+use cpu::DeviceSet;
+use host::{Handle, MOST_DEVICES};
 use rustc_hash::FxHashMap;
 
-use super::context::{Entered, enter};
-use super::memory::{self, Kind};
-use super::{DEVICE, device, invalid, state};
-use crate::abi::{Entry, In, Out, entries};
+use super::memory::{self, Block, Kind};
+use super::{DEVICE, State, device, invalid, ipc, state};
+use crate::abi::{Entry, Grant, In, Location, Out, Placement, entries};
 use crate::error::{OUT_OF_MEMORY, Result};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
-    cuMemGetAllocationGranularity => |bytes: Out<u64>| device::check(0).and_then(|()| bytes.set(GRANULE)),
+    cuMemGetAllocationGranularity => |bytes: Out<u64>| device::started().and_then(|()| bytes.set(GRANULE)),
     cuMemAddressReserve => reserve,
     cuMemAddressFree => unreserve,
     cuMemCreate => create,
@@ -28,17 +28,28 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemMap => map,
     cuMemUnmap => unmap,
     cuMemSetAccess => set_access,
-    cuMemGetAccess =>
-        |flags: Out<u64>, _location: usize, address| flags.set(state().mappings.at(address)?.access.into()),
+    cuMemGetAccess => access,
+    cuMemExportToShareableHandle => |descriptor, handle, kind| {
+        let memory = state().mappings.physical(handle)?;
+        ipc::hand_out(descriptor, &memory.file, memory.properties.placement, kind)
+    },
+    cuMemImportFromShareableHandle => |out, descriptor, kind| {
+        let (file, placement, size) = ipc::take_in(descriptor, kind)?;
+        granules(0, size)?;
+        adopt(out, file, size, Properties { placement, rest: [0; 2] })
+    },
 ];
 
 const GRANULE: u64 = 2 << 20;
 const ROOM_TO_GROW: u64 = 1 << 30;
-/// `CU_MEM_LOCATION_TYPE_DEVICE`.
-const ON_DEVICE: u32 = 1;
 
 /// `CUmemAllocationProp`.
-type Properties = [u64; 4];
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Properties {
+    placement: Placement,
+    rest: [u64; 2],
+}
 
 #[derive(Default)]
 pub(super) struct Mappings {
@@ -61,8 +72,25 @@ struct Physical {
 struct Mapping {
     end: u64,
     memory: Arc<Physical>,
-    /// The device's `CUmemAccess_flags`.
-    access: u32,
+    /// Each device's `CUmemAccess_flags`.
+    access: [u8; MOST_DEVICES],
+}
+
+impl Mapping {
+    fn granted(&self) -> DeviceSet {
+        self.access.iter().rev().fold(0, |all, &flags| all << 1 | DeviceSet::from(flags != 0))
+    }
+}
+
+impl State {
+    /// The sorts of handle as which the memory at an address of a block can be exported.
+    pub(super) fn handle_types(&mut self, block: &Block, address: u64) -> u32 {
+        let placement = match block.pool {
+            Some(pool) => self.pool(pool).map(|pool| pool.placement),
+            None => self.mappings.at(address).map(|mapping| mapping.memory.properties.placement),
+        };
+        placement.map_or(0, |placement| placement.handle_types)
+    }
 }
 
 fn granules(start: u64, size: u64) -> Result<Range<u64>> {
@@ -98,7 +126,7 @@ impl Mappings {
 
     fn accessible(&self) -> Vec<Range<u64>> {
         let mut runs: Vec<Range<u64>> = Vec::new();
-        for (&start, mapping) in self.mapped.iter().filter(|(_, mapping)| mapping.access != 0) {
+        for (&start, mapping) in self.mapped.iter().filter(|(_, mapping)| mapping.granted() != 0) {
             match runs.last_mut().filter(|last| last.end == start) {
                 Some(last) => last.end = mapping.end,
                 None => runs.push(start..mapping.end),
@@ -110,17 +138,24 @@ impl Mappings {
 
 /// Changes the mappings of a range, and then tells the device which objects there are.
 fn change(range: &Range<u64>, edit: impl Fn(&mut BTreeMap<u64, Mapping>, u64)) -> Result {
-    let Entered { mut state, handle: context } = enter()?;
+    device::started()?;
+    let mut state = state();
     let before = state.mappings.accessible();
     state.mappings.covering(range)?.into_iter().for_each(|start| edit(&mut state.mappings.mapped, start));
     let after = state.mappings.accessible();
     for gone in before.iter().filter(|run| !after.contains(run)) {
         state.block(gone.start).into_iter().for_each(|block| state.remove(block));
     }
-    for Range { start, end } in after.into_iter().filter(|run| !before.contains(run)) {
-        // SAFETY: the range stays mapped until this function has taken it from the device again.
-        unsafe { DEVICE.register(start, end - start) };
-        state.add(start, end - start, Kind::Mapped, context);
+    for run in after {
+        let granted = state.mappings.mapped.range(run.clone()).fold(0, |all, (_, mapping)| all | mapping.granted());
+        let device = state.mappings.at(run.start)?.memory.properties.placement.location.device().unwrap_or(0) as usize;
+        if !before.contains(&run) {
+            // SAFETY: the range stays mapped until this function has taken it from the device again.
+            unsafe { DEVICE.register(run.start, run.end - run.start) };
+            let block = Block { device, ..state.new_block(run.clone(), Kind::Mapped, Handle(0)) };
+            state.add(block);
+        }
+        memory::settle(run.start, device, Some(granted));
     }
     Ok(())
 }
@@ -170,11 +205,15 @@ fn unreserve(start: u64, size: u64) -> Result {
 
 fn create(out: Out<Handle>, size: u64, properties: In<Properties>) -> Result {
     let (_, properties) = (granules(0, size)?, properties.get()?);
-    // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"warpgrind".as_ptr(), libc::MFD_CLOEXEC) };
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let file = (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor) });
-    let file = file.filter(|file| size <= memory::total() && file.set_len(size).is_ok()).ok_or(OUT_OF_MEMORY)?;
+    properties.placement.location.device().map_or_else(device::started, device::check)?;
+    ipc::check_handle_types(properties.placement.handle_types)?;
+    if size > memory::total() {
+        return Err(OUT_OF_MEMORY);
+    }
+    adopt(out, ipc::labelled_file(size, properties.placement)?, size, properties)
+}
+
+fn adopt(out: Out<Handle>, file: File, size: u64, properties: Properties) -> Result {
     let mut state = state();
     let handle = state.new_handle();
     state.mappings.physical.insert(handle, (Arc::new(Physical { handle, file, size, properties }), 1));
@@ -210,7 +249,7 @@ fn map(start: u64, size: u64, offset: u64, handle: Handle) -> Result {
     }
     // SAFETY: nothing is mapped there, so the device has no object there.
     unsafe { place(start, size, Some((&memory.file, offset))) }?;
-    mappings.mapped.insert(start, Mapping { end: range.end, memory, access: 0 });
+    mappings.mapped.insert(start, Mapping { end: range.end, memory, access: [0; MOST_DEVICES] });
     Ok(())
 }
 
@@ -220,15 +259,18 @@ fn unmap(start: u64, size: u64) -> Result {
     unsafe { place(start, size, None) }.map(drop)
 }
 
-/// Each descriptor is a location's type and number, and its flags.
-fn set_access(start: u64, size: u64, descriptors: In<[u32; 3]>, count: usize) -> Result {
-    (0..count).try_for_each(|index| match descriptors.at(index).get()? {
-        [ON_DEVICE, number, flags] => {
-            device::check(number as i32)?;
-            change(&granules(start, size)?, |mapped, start| {
-                _ = mapped.entry(start).and_modify(|own| own.access = flags)
-            })
-        }
-        _ => Ok(()),
+fn set_access(start: u64, size: u64, grants: In<Grant>, count: usize) -> Result {
+    (0..count).try_for_each(|index| {
+        let Grant { location, flags } = grants.at(index).get()?;
+        let Some(device) = location.device().map(device::index).transpose()? else { return Ok(()) };
+        change(&granules(start, size)?, |mapped, start| {
+            mapped.entry(start).and_modify(|own| own.access[device] = flags as u8);
+        })
     })
+}
+
+fn access(flags: Out<u64>, location: In<Location>, address: u64) -> Result {
+    let device = location.get()?.device().map(device::index).transpose()?;
+    let all = state().mappings.at(address)?.access;
+    flags.set(device.map_or(0, |device| all[device].into()))
 }

@@ -1,25 +1,27 @@
 //! Allocating, registering and freeing memory.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
+use cpu::{DeviceSet, Home};
 use host::Handle;
 
 use super::attributes::PITCH_ALIGNMENT;
 use super::context::enter;
-use super::{DEVICE, State, graph, state};
+use super::{DEVICE, State, census, graph, state};
 use crate::abi::{Entry, Out, entries, is_readable};
 use crate::caller;
 use crate::error::{ALREADY_REGISTERED, INVALID_VALUE, NOT_REGISTERED, OUT_OF_MEMORY, Result};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
-    cuMemAlloc_v2 => |address, size| allocate(address, size, Kind::Device { pool: None }),
+    cuMemAlloc_v2 => |address, size| allocate(address, size, Kind::Device),
     cuMemAllocPitch_v2 => allocate_pitched,
     cuMemAllocManaged => allocate_managed,
     cuMemAllocHost_v2 => |address, size| allocate_pinned(address, size, 0),
     cuMemHostAlloc => allocate_pinned,
     cuMemHostRegister | cuMemHostRegister_v2 => register,
     cuMemFree_v2 => free_device,
-    cuMemFreeHost => |address| free(address, |kind| matches!(kind, Kind::Pinned { .. })),
+    cuMemFreeHost => |address| free(address, |block| matches!(block.kind, Kind::Pinned { .. })),
     cuMemHostUnregister => unregister,
     cuMemGetInfo_v2 => info,
 ];
@@ -28,12 +30,12 @@ const H100_MEMORY: u64 = 85_017_493_504;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    Device {
-        pool: Option<Handle>,
-    },
+    Device,
     Managed,
     /// Through the virtual memory calls.
     Mapped,
+    /// From another process.
+    Imported,
     Pinned {
         flags: u32,
     },
@@ -42,19 +44,27 @@ pub(super) enum Kind {
     },
 }
 
-impl Kind {
-    /// The memory of a graph's allocation node, whose pool the program cannot name.
-    pub const GRAPH: Self = Self::Device { pool: Some(Handle(0x300)) };
-}
+/// The pool of graphs' allocation nodes, which the program cannot name.
+pub(super) const GRAPH_POOL: Handle = Handle(0x300);
 
 #[derive(Clone, Copy)]
 pub(super) struct Block {
     pub start: u64,
     pub size: u64,
     pub kind: Kind,
+    pub pool: Option<Handle>,
+    /// Null for memory that outlives contexts.
     pub context: Handle,
+    pub device: usize,
     /// Never reused.
     pub id: Handle,
+}
+
+/// Keeps other devices from an object, unless they have peer access or are `granted` access.
+pub(super) fn settle(start: u64, device: usize, granted: Option<DeviceSet>) {
+    if census::count() > 1 {
+        DEVICE.set_home(start, Home { device, granted });
+    }
 }
 
 /// An H100's memory, or the host's if that is less: programs that size their work by it must still fit.
@@ -82,46 +92,58 @@ impl State {
         owned.into_iter().for_each(|block| self.remove(block));
     }
 
-    pub(super) fn add(&mut self, start: u64, size: u64, kind: Kind, context: Handle) {
-        if let Kind::Device { pool } = kind {
-            self.used += size;
-            if let Some(pool) = pool.and_then(|pool| self.pools.get_mut(&pool)) {
-                pool.grow(size);
-            }
+    /// A block on the context's device, in no pool.
+    pub(super) fn new_block(&self, Range { start, end }: Range<u64>, kind: Kind, context: Handle) -> Block {
+        let device = self.device_of(context);
+        Block { start, size: end - start, kind, pool: None, context, device, id: self.new_handle() }
+    }
+
+    pub(super) fn add(&mut self, block: Block) {
+        if block.kind == Kind::Device {
+            self.used[block.device] += block.size;
         }
-        self.blocks.insert(start, Block { start, size, kind, context, id: self.new_handle() });
+        self.pools.grow(&block);
+        self.blocks.insert(block.start, block);
     }
 
     pub(super) fn remove(&mut self, block: Block) {
-        if let Kind::Device { pool } = block.kind {
-            self.used -= block.size;
-            if let Some(pool) = pool.and_then(|pool| self.pools.get_mut(&pool)) {
-                pool.shrink(block.size);
-            }
+        if block.kind == Kind::Device {
+            self.used[block.device] -= block.size;
         }
+        self.pools.shrink(&block);
+        self.shares.forget(block.start);
         self.advice.remove(&block.start);
         self.blocks.remove(&block.start);
         DEVICE.free(block.start);
     }
+
+    /// Finds room for a block like `wanted`, which has no start yet.
+    pub(super) fn allocate(&mut self, address: Out<u64>, wanted: Block) -> Result<u64> {
+        let Block { size, kind, device, .. } = wanted;
+        if size == 0 || address.is_null() {
+            return Err(INVALID_VALUE);
+        }
+        let (memory, free) = match kind {
+            Kind::Device => (cpu::MemoryKind::Device, total() - self.used[device]),
+            _ => (cpu::MemoryKind::Host, total()),
+        };
+        let Some(start) = (size <= free).then(|| DEVICE.allocate(size, memory)).flatten() else {
+            return Err(caller::because(OUT_OF_MEMORY, format!("it asks for {size} bytes, and {free} are free")));
+        };
+        self.add(Block { start, ..wanted });
+        address.set(start).map(|()| start)
+    }
 }
 
-pub(super) fn allocate(address: Out<u64>, size: u64, kind: Kind) -> Result {
-    if !matches!(kind, Kind::Device { pool: Some(_) }) {
-        graph::forbid_allocation()?;
-    }
+fn allocate(address: Out<u64>, size: u64, kind: Kind) -> Result {
+    graph::forbid_allocation()?;
     let mut entered = enter()?;
-    if size == 0 || address.is_null() {
-        return Err(INVALID_VALUE);
+    let wanted = entered.state.new_block(0..size, kind, entered.handle);
+    let start = entered.state.allocate(address, wanted)?;
+    if kind == Kind::Device {
+        settle(start, wanted.device, None);
     }
-    let (memory, free) = match kind {
-        Kind::Device { .. } => (cpu::MemoryKind::Device, total() - entered.state.used),
-        _ => (cpu::MemoryKind::Host, total()),
-    };
-    let Some(start) = (size <= free).then(|| DEVICE.allocate(size, memory)).flatten() else {
-        return Err(caller::because(OUT_OF_MEMORY, format!("it asks for {size} bytes, and {free} are free")));
-    };
-    entered.state.add(start, size, kind, entered.handle);
-    address.set(start)
+    Ok(())
 }
 
 fn allocate_pitched(address: Out<u64>, pitch: Out<u64>, width: u64, height: u64, element: u32) -> Result {
@@ -130,7 +152,7 @@ fn allocate_pitched(address: Out<u64>, pitch: Out<u64>, width: u64, height: u64,
     }
     let row = width.checked_next_multiple_of(PITCH_ALIGNMENT.into()).ok_or(OUT_OF_MEMORY)?;
     pitch.set(row)?;
-    allocate(address, row.saturating_mul(height), Kind::Device { pool: None })
+    allocate(address, row.saturating_mul(height), Kind::Device)
 }
 
 fn allocate_managed(address: Out<u64>, size: u64, flags: u32) -> Result {
@@ -159,20 +181,22 @@ fn register(start: u64, size: u64, flags: u32) -> Result {
     }
     // SAFETY: the API's contract has the program keep the memory until it is unregistered.
     unsafe { DEVICE.register(start, size) };
-    entered.state.add(start, size, Kind::Registered { flags }, entered.handle);
+    let block = entered.state.new_block(start..end, Kind::Registered { flags }, entered.handle);
+    entered.state.add(block);
     Ok(())
 }
 
 pub(super) fn free_device(address: u64) -> Result {
-    graph::free(address).unwrap_or_else(|| free(address, |kind| matches!(kind, Kind::Device { .. } | Kind::Managed)))
+    let accepts = |block: &Block| block.pool.is_some() || matches!(block.kind, Kind::Device | Kind::Managed);
+    graph::free(address).unwrap_or_else(|| free(address, accepts))
 }
 
-pub(super) fn free(address: u64, accepts: fn(Kind) -> bool) -> Result {
+pub(super) fn free(address: u64, accepts: fn(&Block) -> bool) -> Result {
     if address == 0 {
         return Ok(());
     }
     let mut state = state();
-    let block = *state.blocks.get(&address).filter(|block| accepts(block.kind)).ok_or(INVALID_VALUE)?;
+    let block = *state.blocks.get(&address).filter(|block| accepts(block)).ok_or(INVALID_VALUE)?;
     state.remove(block);
     state.usable(block.context)
 }
@@ -183,7 +207,8 @@ fn unregister(start: u64) -> Result {
 }
 
 fn info(free: Out<u64>, all: Out<u64>) -> Result {
-    free.offer(total() - enter()?.state.used);
+    let entered = enter()?;
+    free.offer(total() - entered.state.used[entered.device()]);
     all.offer(total());
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The virtual driver: the driver API over one [`cpu::Device`] that looks like an H100.
+//! The virtual driver: the driver API over a [`cpu::Device`], as one or more devices that look like an H100.
 //!
 //! Work is done within the call that asks for it, so streams and events have nothing to order. Handles are numbers
 //! that are never reused, so a stale one is always caught.
@@ -7,16 +7,19 @@ mod advice;
 mod array;
 mod attributes;
 mod batch;
+mod census;
 mod context;
 mod device;
 mod engine;
 mod function;
 mod graph;
+mod ipc;
 mod launch;
 mod link;
 mod mapping;
 mod memory;
 mod module;
+mod peer;
 mod pointer;
 mod pool;
 mod stream;
@@ -27,7 +30,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use host::{Checks, DriverError, Handle};
+use host::{Checks, DriverError, Handle, MOST_DEVICES};
 use parking_lot::{Mutex, MutexGuard};
 use report::wire;
 use rustc_hash::FxHashMap;
@@ -56,11 +59,13 @@ pub const ENTRIES: &[&[Entry]] = &[
     graph::LAUNCHING,
     graph::QUERYING,
     graph::RESOURCES,
+    ipc::ENTRIES,
     launch::ENTRIES,
     link::ENTRIES,
     mapping::ENTRIES,
     memory::ENTRIES,
     module::ENTRIES,
+    peer::ENTRIES,
     pointer::ENTRIES,
     pool::ENTRIES,
     stream::ENTRIES,
@@ -87,18 +92,17 @@ struct State {
     handles: Cell<usize>,
     initialized: bool,
     contexts: FxHashMap<Handle, context::Context>,
-    primary_references: u32,
-    primary_flags: u32,
+    primaries: [context::Primary; MOST_DEVICES],
     /// By start.
     blocks: BTreeMap<u64, memory::Block>,
-    /// The bytes of device memory among them.
-    used: u64,
+    /// The bytes of each device's memory among them.
+    used: [u64; MOST_DEVICES],
     /// By the start of each managed allocation.
     advice: FxHashMap<u64, Vec<advice::Note>>,
     arrays: FxHashMap<Handle, array::Array>,
     mappings: mapping::Mappings,
-    pools: FxHashMap<Handle, pool::Pool>,
-    current_pool: Option<Handle>,
+    shares: ipc::Shares,
+    pools: pool::Pools,
     streams: FxHashMap<Handle, stream::Stream>,
     /// By stream and attribute. They are only remembered.
     stream_attributes: FxHashMap<(Handle, u32), [u32; 16]>,

@@ -7,7 +7,7 @@ use report::names;
 use rustc_hash::FxHashMap;
 
 use super::context::{Entered, enter};
-use super::{DEVICE, State, arch, device, state};
+use super::{DEVICE, State, arch, device, memory, state};
 use crate::abi::{Entry, Out, Text, entries};
 use crate::error::{FILE_NOT_FOUND, INVALID_HANDLE, INVALID_VALUE, NOT_FOUND, Result};
 use crate::source::{Lifetime, Problem, Source};
@@ -86,7 +86,12 @@ impl Entered {
 
     fn add_module(&mut self, source: Arc<Source>, library: Option<Handle>) -> Handle {
         let ptx = source.module(arch()).map_err(Obstacle::Image);
-        let program = ptx.and_then(|ptx| DEVICE.load(ptx).map_err(Obstacle::Device));
+        let mut twins = self.state.modules.values().filter(|other| library.is_some() && other.library == library);
+        let twin = twins.find_map(|twin| twin.program.as_deref().ok());
+        let program = ptx.and_then(|ptx| DEVICE.load_beside(ptx, twin).map_err(Obstacle::Device));
+        for start in program.iter().flat_map(|program| program.device_variables()) {
+            memory::settle(start, self.device(), None);
+        }
         let handle = self.state.new_handle();
         let module = Module { context: self.handle, library, source, program, functions: FxHashMap::default() };
         self.state.modules.insert(handle, module);
@@ -95,6 +100,12 @@ impl Entered {
 }
 
 impl State {
+    /// The context of the module that has a variable at `start`.
+    pub(super) fn owner_of_variable(&self, start: u64) -> Option<Handle> {
+        let has_it = |module: &&Module| module.program.iter().any(|own| own.device_variables().any(|own| own == start));
+        self.modules.values().find(has_it).map(|module| module.context)
+    }
+
     pub(super) fn unload_modules(&mut self, doomed: impl Fn(&Module) -> bool) {
         let handles: Vec<Handle> =
             self.modules.iter().filter(|(_, module)| doomed(module)).map(|(&handle, _)| handle).collect();
@@ -143,7 +154,7 @@ fn unload_module(module: Handle) -> Result {
 }
 
 fn load_library(out: Out<Handle>, source: Source) -> Result {
-    device::check(0)?;
+    device::started()?;
     let mut state = state();
     let library = state.new_handle();
     state.libraries.insert(library, Arc::new(source));

@@ -6,7 +6,7 @@ use host::Handle;
 
 use super::context::{Entered, enter, enter_or};
 use super::graph::{self, Operation};
-use super::state;
+use super::{census, state};
 use crate::abi::{self, Call, Entry, In, Out, entries};
 use crate::caller;
 use crate::error::{INVALID_HANDLE, INVALID_VALUE, Result};
@@ -23,8 +23,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamWaitEvent => wait_for_event,
     cuStreamGetFlags => |stream, flags: Out<u32>| flags.set(enter()?.stream(stream)?.flags),
     cuStreamGetPriority => |stream, priority: Out<i32>| priority.set(enter()?.stream(stream)?.priority),
-    cuStreamGetCtx => |stream, context: Out<Handle>| context.set(enter_for(stream)?.stream(stream)?.context),
-    cuStreamGetDevice => |stream, device: Out<i32>| check(stream).and_then(|()| device.set(0)),
+    cuStreamGetCtx => |stream, context: Out<Handle>| context.set(context_of(stream)?),
+    cuStreamGetDevice => |stream, device: Out<i32>| device.set(device_of(stream)? as i32),
     cuStreamGetId => |stream, id: Out<Handle>| check(stream).and_then(|()| id.set(stream)),
     cuCtxGetStreamPriorityRange => priority_range,
     cuLaunchHostFunc => host_function,
@@ -42,7 +42,9 @@ pub const ENTRIES: &[Entry] = entries![Driver:
 const LAST_DEFAULT_STREAM: usize = 2;
 pub(super) const NON_BLOCKING: u32 = 1;
 const HIGHEST_PRIORITY: i32 = -5;
-const DISABLE_TIMING: u32 = 2;
+/// `CUevent_flags`.
+pub(super) const DISABLE_TIMING: u32 = 2;
+pub(super) const INTERPROCESS: u32 = 4;
 /// `CUstreamAttrID`, and `CU_SYNC_POLICY_AUTO`.
 const SYNCHRONIZATION_POLICY: u32 = 3;
 const PRIORITY: u32 = 8;
@@ -57,8 +59,10 @@ pub(super) struct Stream {
 
 pub(super) struct Event {
     pub context: Handle,
-    flags: u32,
+    pub flags: u32,
     recorded: Option<Instant>,
+    /// Its last record went into a capture.
+    is_captured: bool,
 }
 
 fn stale() -> host::DriverError {
@@ -72,7 +76,7 @@ impl Entered {
         default.or_else(|| self.state.streams.get(&stream).copied()).ok_or_else(stale)
     }
 
-    fn event(&mut self, event: Handle) -> Result<&mut Event> {
+    pub(super) fn event(&mut self, event: Handle) -> Result<&mut Event> {
         self.state.events.get_mut(&event).ok_or_else(stale)
     }
 }
@@ -88,6 +92,28 @@ fn enter_for(handle: Handle) -> Result<Entered> {
 /// Fails unless work can be put into the stream.
 pub(super) fn check(stream: Handle) -> Result {
     enter_for(stream)?.stream(stream).map(drop)
+}
+
+pub(super) fn context_of(stream: Handle) -> Result<Handle> {
+    Ok(enter_for(stream)?.stream(stream)?.context)
+}
+
+pub(super) fn device_of(stream: Handle) -> Result<usize> {
+    context_of(stream).map(|context| state().device_of(context))
+}
+
+pub(super) fn context_of_event(event: Handle) -> Result<Handle> {
+    Ok(enter_for(event)?.event(event)?.context)
+}
+
+/// Fails unless the stream is on the device of `context`, which has the kernel or event that is `what`.
+pub(super) fn check_device(stream: Handle, context: Handle, what: &str) -> Result {
+    if census::count() == 1 {
+        return Ok(());
+    }
+    let (theirs, own) = (device_of(stream)?, state().device_of(context));
+    let reason = || format!("the {what} is for device {own}, and the stream belongs to device {theirs}");
+    if own == theirs { Ok(()) } else { Err(caller::because(INVALID_HANDLE, reason())) }
 }
 
 pub(super) fn check_event(event: Handle) -> Result {
@@ -159,24 +185,29 @@ fn callback(call: Call, stream: Handle, function: usize, data: usize) -> Result 
     function.map(|function| function(stream, 0, data)).ok_or(INVALID_VALUE)
 }
 
-fn create_event(out: Out<Handle>, flags: u32) -> Result {
+pub(super) fn create_event(out: Out<Handle>, flags: u32) -> Result {
     let Entered { mut state, handle: context } = enter()?;
+    if flags & (INTERPROCESS | DISABLE_TIMING) == INTERPROCESS {
+        return Err(caller::because(INVALID_VALUE, "an event for other processes must have its timing disabled"));
+    }
     let event = state.new_handle();
-    state.events.insert(event, Event { context, flags, recorded: None });
+    state.events.insert(event, Event { context, flags, recorded: None, is_captured: false });
     out.set(event)
 }
 
 fn record(event: Handle, abi::Stream(stream): abi::Stream, flags: u32) -> Result {
-    check(stream).and_then(|()| check_event(event))?;
-    if !graph::record(event, stream, flags)? {
-        enter_for(event)?.event(event)?.recorded = Some(Instant::now());
-    }
+    check(stream)?;
+    check_device(stream, context_of_event(event)?, "event")?;
+    let is_captured = graph::record(event, stream, flags)?;
+    let mut entered = enter_for(event)?;
+    let own = entered.event(event)?;
+    (own.recorded, own.is_captured) = (if is_captured { own.recorded } else { Some(Instant::now()) }, is_captured);
     Ok(())
 }
 
 fn wait_for_event(abi::Stream(stream): abi::Stream, event: Handle, flags: u32) -> Result {
     check(stream)?;
-    let was_recorded = enter_for(event)?.event(event)?.recorded.is_some();
+    let was_recorded = enter_for(event)?.event(event).map(|own| own.recorded.is_some() && !own.is_captured)?;
     graph::wait_for_event(stream, event, flags, was_recorded)
 }
 
@@ -189,6 +220,10 @@ fn elapsed(milliseconds: Out<f32>, start: Handle, end: Handle) -> Result {
             recorded.ok_or_else(|| caller::because(INVALID_HANDLE, "one of the events was never recorded"))
         }
     };
+    let devices = [context_of_event(start)?, context_of_event(end)?].map(|context| state().device_of(context));
+    if devices[0] != devices[1] {
+        return Err(caller::because(INVALID_HANDLE, "the events belong to different devices"));
+    }
     let (start, end) = (time(start)?, time(end)?);
     // One of the two differences saturates at zero.
     milliseconds.set(((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1e3)

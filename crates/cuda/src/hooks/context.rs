@@ -1,5 +1,7 @@
 //! The beginning and end of contexts.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
 use host::{Closing, Handle, Progress, Wait};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -31,6 +33,22 @@ struct Primary {
 static PRIMARIES: Mutex<FxHashMap<i32, Primary>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 static CREATED: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
 
+static HAS_SEVERAL: AtomicBool = AtomicBool::new(false);
+
+/// The context that work in a stream belongs to, which need not be the current one.
+pub(super) fn of_stream(stream: Handle) -> Handle {
+    let theirs = || caller::quietly(|| fetch(|context| BACKEND.cuStreamGetCtx(stream, context)).ok());
+    HAS_SEVERAL.load(Relaxed).then(theirs).flatten().unwrap_or_else(|| BACKEND.context())
+}
+
+fn introduce(context: Handle, device: i32) {
+    static FIRST: AtomicUsize = AtomicUsize::new(0);
+    if FIRST.compare_exchange(0, context.0, Relaxed, Relaxed).is_err_and(|first| first != context.0) {
+        HAS_SEVERAL.store(true, Relaxed);
+    }
+    session().context_created(context, device as u32);
+}
+
 fn init(call: Call) -> Result {
     call.forward()?;
     exit::driver_started();
@@ -50,6 +68,7 @@ fn synchronize(call: Call, context: Handle) -> Result {
 fn create(call: Call, context: Out<Handle>) -> Result {
     call.forward()?;
     CREATED.lock().push(context.get()?);
+    introduce(context.get()?, fetch(|device| BACKEND.cuCtxGetDevice(device))?);
     Ok(())
 }
 
@@ -63,6 +82,7 @@ fn destroy(call: Call, context: Handle) -> Result {
 fn retain_primary(call: Call, context: Out<Handle>, device: i32) -> Result {
     call.forward()?;
     let context = context.get()?;
+    introduce(context, device);
     let mut primaries = PRIMARIES.lock();
     let references = primaries.get(&device).map_or(0, |primary| primary.references) + 1;
     primaries.insert(device, Primary { context, references });

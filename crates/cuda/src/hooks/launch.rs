@@ -6,7 +6,7 @@ use host::{DriverError, Handle, Launch, Prepared, Progress, Queue, Unordered};
 
 use super::module::{self, Kernel};
 use super::stream::queue;
-use super::{BACKEND, is_checked_later, lacks_context};
+use super::{BACKEND, context, is_checked_later, lacks_context};
 use crate::abi::{Call, Entry, LaunchRequest, Out, entries, fetch};
 use crate::caller::{self, Program};
 use crate::error::{INVALID_VALUE, Result};
@@ -19,10 +19,13 @@ fn launch(call: Call, request: LaunchRequest) -> Result {
     if lacks_context(request.config.stream) || is_checked_later(request.config.stream) {
         return call.forward();
     }
-    if BACKEND.context() != Handle::default() {
+    // A thread that has no context may still launch into a stream that another has made. And the driver's API runs a
+    // kernel that is bound to no context in that of its stream.
+    let current = BACKEND.context();
+    let follows_stream = || !caller::is_in_runtime() && module::is_kernel(request.function);
+    if current != Handle::default() && (context::of_stream(request.config.stream) == current || !follows_stream()) {
         return launch_in_context(call, request);
     }
-    // A thread that has no context may still launch into a stream that another has made.
     let owner = fetch(|context| BACKEND.cuStreamGetCtx(request.config.stream, context))?;
     BACKEND.within(owner, || launch_in_context(call, request))
 }

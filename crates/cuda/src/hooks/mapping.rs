@@ -1,4 +1,4 @@
-//! Memory that kernels may use although it came from no allocator: registered, mapped, imported or shared.
+//! Memory that kernels may use although it came from no allocator: registered, mapped or external.
 
 use host::{Allocation, AllocationKind};
 
@@ -15,8 +15,6 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemCreate | cuArrayCreate_v2 | cuArray3DCreate_v2 | cuMipmappedArrayCreate => create_storage,
     cuMemMap => |call: Call, start, size| call.forward().and_then(|()| mapped(start, size)),
     cuMemUnmap => unmap,
-    cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2 | cuMemPoolImportPointer => import,
-    cuIpcCloseMemHandle => close_import,
     cuExternalMemoryGetMappedBuffer => map_external,
     cuGraphicsResourceGetMappedPointer_v2 => map_graphics,
 ];
@@ -61,17 +59,6 @@ fn unmap(call: Call, start: u64, size: u64) -> Result {
     call.forward().map(|()| session().unmapped(start..start.saturating_add(size)))
 }
 
-fn import(call: Call, address: Out<u64>) -> Result {
-    call.forward()?;
-    let (start, size) = range(address.get()?)?;
-    mapped(start, size)
-}
-
-fn close_import(call: Call, address: u64) -> Result {
-    let (start, size) = range(address).unwrap_or_default();
-    unmap(call, start, size)
-}
-
 /// The descriptor begins with the buffer's offset and size.
 fn map_external(call: Call, address: Out<u64>, _memory: usize, descriptor: In<[u64; 2]>) -> Result {
     call.forward()?;
@@ -87,7 +74,7 @@ fn map_graphics(call: Call, address: Out<u64>, size: Out<u64>) -> Result {
     }
 }
 
-fn range(address: u64) -> Result<(u64, u64)> {
+pub(super) fn range(address: u64) -> Result<(u64, u64)> {
     let (mut start, mut size) = (0, 0);
     BACKEND.cuMemGetAddressRange_v2(Out::to(&mut start), Out::to(&mut size), address)?;
     Ok((start, size))

@@ -4,7 +4,7 @@ use host::{Allocation, AllocationKind, Deallocator, FreeVerdict, Handle, Progres
 
 use super::stream::{is_captured, queue};
 use super::{BACKEND, drain, pool, sees_inner_calls, synchronize};
-use crate::abi::{Call, Entry, In, Out, entries};
+use crate::abi::{Call, Entry, In, Out, entries, fetch};
 use crate::caller::{self, Program};
 use crate::error::{CONTEXT_IS_DESTROYED, DEINITIALIZED, INVALID_VALUE, OUT_OF_MEMORY, Result};
 use crate::process::{self, session};
@@ -26,8 +26,9 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuPointerGetAttributes => pointer_attributes,
 ];
 
-/// `CU_POINTER_ATTRIBUTE_DEVICE_POINTER` and `CU_POINTER_ATTRIBUTE_RANGE_SIZE`.
+/// `CU_POINTER_ATTRIBUTE_DEVICE_POINTER`, `_HOST_POINTER` and `_RANGE_SIZE`.
 const DEVICE_POINTER: u32 = 3;
+const HOST_POINTER: u32 = 4;
 const RANGE_SIZE: u32 = 12;
 /// Rows are at least this far apart.
 const PITCH_ALIGNMENT: u64 = 512;
@@ -42,7 +43,7 @@ fn allocate_on_device(call: Call, address: Out<u64>, size: u64) -> Result {
 /// For the calls whose second parameter is the size.
 fn allocate(call: Call, address: Out<u64>, size: u64, kind: AllocationKind) -> Result {
     let padding = forward_padded(call, size, &kind)?;
-    record(address.get()?, size, padding, kind, None);
+    record(address.get()?, size, padding, kind);
     Ok(())
 }
 
@@ -56,7 +57,7 @@ fn allocate_pitched(call: Call, address: Out<u64>, pitch: Out<u64>, width: u64, 
     let row = width.max(1).checked_next_multiple_of(PITCH_ALIGNMENT).unwrap_or(width);
     let wanted = session().padding(row.saturating_mul(height), &AllocationKind::Device).div_ceil(row);
     let rows = with_room(wanted, |rows| call.with(3, height.saturating_add(rows)).forward())?;
-    record(address.get()?, pitch.get()? * height, pitch.get()? * rows, AllocationKind::Device, None);
+    record(address.get()?, pitch.get()? * height, pitch.get()? * rows, AllocationKind::Device);
     session().pitched(Rows { start: address.get()?, extent: [width, height, 1], pitch: pitch.get()?, slice_pitch: 0 });
     Ok(())
 }
@@ -65,13 +66,25 @@ fn allocate_in_stream(call: Call, address: Out<u64>, size: u64, stream: Handle) 
     let queue = queue(call, stream);
     if !queue.captured {
         let padding = forward_padded(call, size, &AllocationKind::Device)?;
-        record(address.get()?, size, padding, AllocationKind::Device, Some(queue.stream));
-        session().passed_through(queue);
+        let start = address.get()?;
+        let kind = if is_on_device(start) { AllocationKind::Device } else { AllocationKind::HostPool };
+        let mut session = session();
+        session.allocated(
+            Allocation { start, size, padding, kind, context: queue.context },
+            Some(queue.stream),
+            &Program,
+        );
+        session.passed_through(queue);
         return Ok(());
     }
     // The graph owns the memory, which comes and goes with each of its launches.
     call.forward()?;
     super::mapping::mapped(address.get()?, size)
+}
+
+/// A pool may also hold memory that the host can reach.
+fn is_on_device(address: u64) -> bool {
+    caller::quietly(|| fetch(|host| BACKEND.cuPointerGetAttribute(host, HOST_POINTER, address))) != Ok(address)
 }
 
 /// Makes an allocation that is `extra` larger, or as asked if memory is short. Returns how much larger it is.
@@ -88,9 +101,9 @@ pub(super) fn with_room(extra: u64, attempt: impl Fn(u64) -> Result) -> Result<u
     }
 }
 
-fn record(start: u64, size: u64, padding: u64, kind: AllocationKind, stream: Option<Handle>) {
+fn record(start: u64, size: u64, padding: u64, kind: AllocationKind) {
     let context = BACKEND.context();
-    session().allocated(Allocation { start, size, padding, kind, context }, stream, &Program);
+    session().allocated(Allocation { start, size, padding, kind, context }, None, &Program);
 }
 
 fn free(call: Call, address: u64, deallocator: Deallocator) -> Result {
@@ -130,7 +143,11 @@ fn check_free(call: Call, address: u64, deallocator: Deallocator) -> Result<Opti
                 session().freed_too_late(address);
                 Err(error)
             }
-            result => result.map(|()| None),
+            result => {
+                result?;
+                session().import_closed(address, Progress::Running, &Program);
+                Ok(None)
+            }
         },
     }
 }

@@ -15,6 +15,7 @@ mod module;
 mod pool;
 #[cfg(target_arch = "x86_64")]
 mod refusal;
+mod sharing;
 mod stand_in;
 mod stream;
 mod transfer;
@@ -42,6 +43,7 @@ pub const ENTRIES: &[&[Entry]] = &[
     mapping::ENTRIES,
     memory::ENTRIES,
     module::ENTRIES,
+    sharing::ENTRIES,
     stream::ENTRIES,
     transfer::ENTRIES,
     tuning::ENTRIES,

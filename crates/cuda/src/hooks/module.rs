@@ -118,6 +118,11 @@ pub(super) fn kernel_name(handle: Handle) -> Arc<str> {
     REGISTRY.lock().origins.get(&handle).map_or_else(|| "(unknown)".into(), |origin| origin.name.clone())
 }
 
+/// Whether the handle is a `CUkernel`.
+pub(super) fn is_kernel(handle: Handle) -> bool {
+    REGISTRY.lock().origins.get(&handle).is_some_and(|origin| origin.is_kernel)
+}
+
 pub(super) fn context_closed(context: Handle) {
     let mut registry = REGISTRY.lock();
     registry.kernels.retain(|key, _| key.0 != context);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use host::{Handle, Progress, Queue, Wait};
 
-use super::BACKEND;
+use super::{BACKEND, context};
 use crate::abi::{Call, Entry, Out, entries, fetch};
 use crate::caller::Program;
 use crate::error::Result;
@@ -23,7 +23,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuEventElapsedTime | cuEventElapsedTime_v2 => elapsed,
     cuStreamAttachMemAsync => pass_through,
     cuMemPrefetchAsync => |call| pass_through(call, stream_at(call, 3)),
-    cuMemPrefetchAsync_v2 => |call| pass_through(call, stream_at(call, 4)),
+    cuMemPrefetchBatchAsync | cuMemDiscardAndPrefetchBatchAsync => |call| pass_through(call, stream_at(call, 7)),
+    cuMemPrefetchAsync_v2 | cuMemDiscardBatchAsync => |call| pass_through(call, stream_at(call, 4)),
     cuMemcpyDtoA_v2 | cuMemcpyAtoA_v2 => |call| pass_through(call, Handle(0)),
 ];
 
@@ -41,7 +42,7 @@ pub fn queue_of(stream: Handle) -> Queue {
     thread_local!(static THREAD: Cell<u64> = Cell::new(THREADS.fetch_add(1, Relaxed)));
     let may_be_captured = session().is_capturing();
     let captured = may_be_captured && is_captured(stream) == Ok(true);
-    Queue { context: BACKEND.context(), stream, thread: THREAD.get(), captured }
+    Queue { context: context::of_stream(stream), stream, thread: THREAD.get(), captured }
 }
 
 pub(super) fn stream_at(call: Call, index: usize) -> Handle {

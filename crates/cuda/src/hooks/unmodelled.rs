@@ -26,8 +26,6 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamWriteValue64 | cuStreamWriteValue64_v2 => |call, stream, address| signal(call, stream, address, 8),
     cuStreamWaitValue32 | cuStreamWaitValue32_v2 | cuStreamWaitValue64 | cuStreamWaitValue64_v2 => orders,
     cuSignalExternalSemaphoresAsync | cuWaitExternalSemaphoresAsync => |call| orders(call, stream_at(call, 3)),
-    cuIpcGetMemHandle | cuMemPoolExportPointer => |call, _handle: usize, address| export(call, address),
-    cuMemGetHandleForAddressRange => |call, _handle: usize, address| export(call, address),
     cuIpcGetEventHandle | cuIpcOpenEventHandle | cuCtxRecordEvent | cuCtxWaitEvent | cuGreenCtxCreate => lose_order,
 ];
 
@@ -62,13 +60,6 @@ fn make_opaque(call: Call, stream: Handle) -> Queue {
     let queue = queue(call, stream);
     session().opaque_work(queue);
     queue
-}
-
-fn export(call: Call, address: u64) -> Result {
-    call.forward()?;
-    let queue = queue(call, Handle(0));
-    session().exported(queue, address);
-    Ok(())
 }
 
 fn lose_order(call: Call) -> Result {

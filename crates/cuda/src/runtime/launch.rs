@@ -18,7 +18,6 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
     cudaGetFuncBySymbol => |function, stub| DRIVER.cuKernelGetFunction(function, registry::kernel(stub)?),
     cudaFuncGetAttributes => attributes,
     cudaFuncSetAttribute => |call, stub| about_kernel(call, 0, stub, id::cuFuncSetAttribute),
-    cudaKernelSetAttributeForDevice => |call, kernel| about_kernel(call, 0, kernel, id::cuFuncSetAttribute),
     cudaFuncSetCacheConfig => |call, stub| about_kernel(call, 0, stub, id::cuFuncSetCacheConfig),
     cudaFuncSetSharedMemConfig => |call, stub| about_kernel(call, 0, stub, id::cuFuncSetSharedMemConfig),
     cudaFuncGetParamInfo => |call, stub| about_kernel(call, 0, stub, id::cuFuncGetParamInfo),

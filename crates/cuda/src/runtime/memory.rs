@@ -68,15 +68,16 @@ fn pointer_attributes(out: Out<PointerAttributes>, address: u64) -> Result {
     // `CUpointer_attribute`, `cudaMemoryType` and `cudaInvalidDeviceId`.
     const MEMORY_TYPE: u32 = 2;
     const IS_MANAGED: u32 = 8;
+    const DEVICE: u32 = 9;
     const UNREGISTERED: u32 = 0;
     const MANAGED: u32 = 3;
     const NO_DEVICE: i32 = -2;
     let ask = |which| fetch(|value| DRIVER.cuPointerGetAttribute(value, which, address)).map(|value| value as u32);
     let (memory, device, device_pointer, host_pointer) = match ask(MEMORY_TYPE).map(MemoryType) {
         Err(_) => (UNREGISTERED, NO_DEVICE, 0, address),
-        Ok(_) if ask(IS_MANAGED)? != 0 => (MANAGED, 0, address, address),
-        Ok(MemoryType::DEVICE) => (MemoryType::DEVICE.0, 0, address, 0),
-        Ok(memory) => (memory.0, 0, address, address),
+        Ok(_) if ask(IS_MANAGED)? != 0 => (MANAGED, ask(DEVICE)? as i32, address, address),
+        Ok(MemoryType::DEVICE) => (MemoryType::DEVICE.0, ask(DEVICE)? as i32, address, 0),
+        Ok(memory) => (memory.0, ask(DEVICE)? as i32, address, address),
     };
     out.set(PointerAttributes { memory, device, device_pointer, host_pointer })
 }

@@ -20,7 +20,7 @@ use std::sync::OnceLock;
 use host::{DriverError, Handle};
 
 pub use self::version::caller_has_cuda_12;
-use crate::abi::{Call, Entry, Layer, Out, entries, fetch, id};
+use crate::abi::{Call, Entry, Layer, Out, entries, id};
 use crate::error::{self, NOT_READY, Result};
 
 pub const ENTRIES: &[&[Entry]] = &[
@@ -71,17 +71,19 @@ use renamed;
 const RENAMED: &[Entry] = renamed![
     cudaDriverGetVersion | cudaRuntimeGetVersion => cuDriverGetVersion,
     cudaGetDeviceCount => cuDeviceGetCount,
-    cudaGetDevice | cudaChooseDevice => cuCtxGetDevice,
+    cudaGetDevice => cuCtxGetDevice,
     cudaGetDeviceFlags => cuCtxGetFlags,
     cudaDeviceGetAttribute => cuDeviceGetAttribute,
     cudaDeviceGetPCIBusId => cuDeviceGetPCIBusId,
     cudaDeviceGetByPCIBusId => cuDeviceGetByPCIBusId,
     cudaDeviceCanAccessPeer => cuDeviceCanAccessPeer,
-    cudaDeviceSynchronize => cuCtxSynchronize,
-    cudaDeviceGetLimit => cuCtxGetLimit,
-    cudaDeviceSetLimit => cuCtxSetLimit,
-    cudaDeviceGetCacheConfig => cuCtxGetCacheConfig,
-    cudaDeviceSetCacheConfig => cuCtxSetCacheConfig,
+    cudaDeviceGetP2PAttribute => cuDeviceGetP2PAttribute,
+    cudaDeviceGetP2PAtomicCapabilities => cuDeviceGetP2PAtomicCapabilities,
+    cudaDeviceSynchronize | cudaThreadSynchronize => cuCtxSynchronize,
+    cudaDeviceGetLimit | cudaThreadGetLimit => cuCtxGetLimit,
+    cudaDeviceSetLimit | cudaThreadSetLimit => cuCtxSetLimit,
+    cudaDeviceGetCacheConfig | cudaThreadGetCacheConfig => cuCtxGetCacheConfig,
+    cudaDeviceSetCacheConfig | cudaThreadSetCacheConfig => cuCtxSetCacheConfig,
     cudaDeviceGetSharedMemConfig => cuCtxGetSharedMemConfig,
     cudaDeviceSetSharedMemConfig => cuCtxSetSharedMemConfig,
     cudaDeviceGetStreamPriorityRange => cuCtxGetStreamPriorityRange,
@@ -126,6 +128,9 @@ const RENAMED: &[Entry] = renamed![
     cudaHostGetFlags => cuMemHostGetFlags,
     cudaMemGetInfo => cuMemGetInfo_v2,
     cudaMemPrefetchAsync_v2 => cuMemPrefetchAsync_v2,
+    cudaMemPrefetchBatchAsync => cuMemPrefetchBatchAsync,
+    cudaMemDiscardBatchAsync => cuMemDiscardBatchAsync,
+    cudaMemDiscardAndPrefetchBatchAsync => cuMemDiscardAndPrefetchBatchAsync,
     cudaMemAdvise_v2 => cuMemAdvise_v2,
     cudaMemRangeGetAttribute => cuMemRangeGetAttribute,
     cudaMemRangeGetAttributes => cuMemRangeGetAttributes,
@@ -137,7 +142,21 @@ const RENAMED: &[Entry] = renamed![
     cudaMemPoolGetAttribute => cuMemPoolGetAttribute,
     cudaMemPoolSetAttribute => cuMemPoolSetAttribute,
     cudaMemPoolSetAccess => cuMemPoolSetAccess,
+    cudaMemPoolGetAccess => cuMemPoolGetAccess,
     cudaMemPoolTrimTo => cuMemPoolTrimTo,
+    cudaMemGetDefaultMemPool => cuMemGetDefaultMemPool,
+    cudaMemGetMemPool => cuMemGetMemPool,
+    cudaMemSetMemPool => cuMemSetMemPool,
+
+    cudaIpcGetMemHandle => cuIpcGetMemHandle,
+    cudaIpcOpenMemHandle => cuIpcOpenMemHandle_v2,
+    cudaIpcCloseMemHandle => cuIpcCloseMemHandle,
+    cudaIpcGetEventHandle => cuIpcGetEventHandle,
+    cudaIpcOpenEventHandle => cuIpcOpenEventHandle,
+    cudaMemPoolExportToShareableHandle => cuMemPoolExportToShareableHandle,
+    cudaMemPoolImportFromShareableHandle => cuMemPoolImportFromShareableHandle,
+    cudaMemPoolExportPointer => cuMemPoolExportPointer,
+    cudaMemPoolImportPointer => cuMemPoolImportPointer,
 
     cudaLibraryLoadData => cuLibraryLoadData,
     cudaLibraryLoadFromFile => cuLibraryLoadFromFile,
@@ -165,20 +184,15 @@ pub fn serve(body: &dyn Fn() -> Result) -> Result {
 
 /// Gives the calling thread a context, with the program's kernels in it.
 fn start() -> Result {
-    let primary = primary_context()?;
+    static STARTED: OnceLock<Result> = OnceLock::new();
+    (*STARTED.get_or_init(|| {
+        crate::driver::suit_arch(registry::oldest_usable_arch());
+        DRIVER.cuInit(0)
+    }))?;
     if DRIVER.context() == Handle(0) {
-        DRIVER.cuCtxSetCurrent(primary)?;
+        DRIVER.cuCtxSetCurrent(device::default_context()?)?;
     }
     registry::load_pending()
-}
-
-fn primary_context() -> Result<Handle> {
-    static PRIMARY: OnceLock<Result<Handle>> = OnceLock::new();
-    *PRIMARY.get_or_init(|| {
-        crate::driver::suit_arch(registry::oldest_usable_arch());
-        DRIVER.cuInit(0)?;
-        fetch(|context| DRIVER.cuDevicePrimaryCtxRetain(context, 0))
-    })
 }
 
 fn describe(error: DriverError, pick: fn(&error::Names) -> &'static CStr) -> usize {

@@ -216,6 +216,10 @@ impl Order {
         self.finish(&clock)
     }
 
+    pub fn context_created(&mut self, context: Handle) {
+        self.streams.open(context);
+    }
+
     pub fn context_closing(&mut self, context: Handle) {
         self.waited(Wait::Context(context));
         self.streams.close(context);

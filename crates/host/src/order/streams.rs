@@ -92,6 +92,10 @@ impl Streams {
         }
     }
 
+    pub fn open(&mut self, context: Handle) {
+        self.contexts.entry(context).or_default();
+    }
+
     pub fn close(&mut self, context: Handle) {
         self.streams.retain(|_, stream| stream.context != context);
         self.non_blocking = self.streams.values().filter(|stream| stream.is_non_blocking()).count();

@@ -103,7 +103,9 @@ impl Session {
     pub fn check_free(&mut self, address: u64, deallocator: Deallocator, caller: &dyn Caller) -> FreeVerdict {
         let Some(record) = self.memory.holding(address) else { return FreeVerdict::Unknown };
         let allocation = &record.allocation;
-        if record.state == State::Released || allocation.kind == AllocationKind::Mapped {
+        if record.state == State::Released
+            || matches!(allocation.kind, AllocationKind::Mapped | AllocationKind::Imported)
+        {
             return FreeVerdict::Unknown;
         }
         if record.state == State::Live && allocation.start == address && deallocator.frees(&allocation.kind) {
@@ -211,8 +213,8 @@ impl Session {
 impl Deallocator {
     pub(crate) fn frees(self, kind: &AllocationKind) -> bool {
         match self {
-            Self::Device => matches!(kind, AllocationKind::Device | AllocationKind::Managed),
-            Self::Stream => *kind == AllocationKind::Device,
+            Self::Device => matches!(kind, AllocationKind::Device | AllocationKind::Managed | AllocationKind::HostPool),
+            Self::Stream => matches!(kind, AllocationKind::Device | AllocationKind::HostPool),
             Self::Host => *kind == AllocationKind::Pinned,
         }
     }

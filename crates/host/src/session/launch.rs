@@ -51,6 +51,7 @@ impl Session {
             self.order.meddle(queue);
         }
         self.make_known(launch.arguments);
+        self.look_for_other_devices(&launch);
         let exiting = || Prepared::Unchecked("it was launched while the process was exiting".to_owned());
         let prepared = self.engine.as_mut().map_or_else(exiting, |engine| engine.prepare(&launch));
         self.retire_launches();

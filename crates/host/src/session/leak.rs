@@ -49,6 +49,7 @@ impl Session {
         }
         let heap = self.heap_leaks.remove(&context).filter(|_| !poisoned).unwrap_or_default();
         self.abandoned_heap.extend(heap.into_iter().map(|leak| (leak, closing)));
+        self.peers.context_closing(context);
         self.reorder(|order| order.context_closing(context));
         self.retire_launches();
         self.tell_engine(|engine| engine.context_closing(context));

@@ -4,6 +4,7 @@ mod allocate;
 mod launch;
 mod leak;
 mod reach;
+mod sharing;
 mod span;
 mod stream;
 #[cfg(test)]
@@ -88,6 +89,7 @@ pub struct Session {
     unknown_to_device: FxHashSet<u64>,
     history: History,
     order: Order,
+    peers: sharing::Peers,
     offloading: Offloading,
     /// The stacks of the reads that have been reported as coming too early.
     racing_reads: FxHashSet<Vec<SourceFrame>>,
@@ -121,6 +123,7 @@ impl Session {
             unknown_to_device: FxHashSet::default(),
             history: History::default(),
             order: Order::default(),
+            peers: sharing::Peers::default(),
             offloading: Offloading::default(),
             racing_reads: FxHashSet::default(),
             may_have_lost_stores: false,
@@ -144,13 +147,13 @@ impl Session {
         if failure.error.is_sticky() && std::mem::replace(&mut self.poisoned, true) {
             return;
         }
-        self.report(wording::failed_call(failure, caller));
+        self.report(self.with_suspect(failure, wording::failed_call(failure, caller)));
     }
 
     /// Reports a kernel's death that neither a fault nor one of the program's calls has made known.
     pub fn kernel_died(&mut self, failure: &Failure) {
         if !std::mem::replace(&mut self.poisoned, true) {
-            self.report(wording::unheard_failure(failure));
+            self.report(self.with_suspect(failure, wording::unheard_failure(failure)));
         }
     }
 

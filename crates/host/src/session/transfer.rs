@@ -146,7 +146,9 @@ impl Session {
     fn residence(&self, side: Side) -> Residence {
         match self.live(side.rows.start) {
             Some(allocation) if allocation.is_on_host() => Residence::Pinned,
-            Some(allocation) if allocation.kind == AllocationKind::Managed => Residence::Managed,
+            Some(allocation) if matches!(allocation.kind, AllocationKind::Managed | AllocationKind::HostPool) => {
+                Residence::Managed
+            }
             None if !side.on_device => Residence::Pageable,
             _ => Residence::Device,
         }

@@ -3,10 +3,10 @@
 use report::{Finding, Kind, names};
 
 use super::object::Subject;
-use super::{NULL_PAGE, bytes, counted};
+use super::{Known, NULL_PAGE, bytes, counted, help};
 use crate::memory::{Record, State};
 use crate::openmp::Construct;
-use crate::{AllocationKind, Caller, Deallocator, Failure, Span};
+use crate::{AllocationKind, Barrier, Caller, Deallocator, Failure, LaunchId, Span};
 
 pub(crate) const RELEASED_BY_RESET: &str = "only the final reset or destruction of the context released this memory";
 
@@ -31,6 +31,22 @@ pub(crate) fn unheard_failure(failure: &Failure) -> Finding {
     let message = format!("a kernel failed: {} ({})", failure.description, failure.name);
     let help = "the program never waited for it; check the result of `cudaDeviceSynchronize()` after each launch";
     Finding { help: Some(help.to_owned()), ..Finding::error(Kind::ApiError, message, Vec::new()) }
+}
+
+/// Adds to a kernel's death that `launch` was handed the allocation at `start`, which it cannot reach.
+pub(crate) fn with_suspect(
+    mut death: Finding,
+    launch: LaunchId,
+    start: u64,
+    barrier: Barrier,
+    known: Known,
+) -> Finding {
+    let Some(subject) = known.subject_at(start) else { return death };
+    let how =
+        |_| format!("on device {}, with a pointer to {} on device {}", barrier.device, subject.name, barrier.owner);
+    death.related.extend(known.history.get(launch).and_then(|work| work.launched(how)));
+    death.related.extend(subject.places);
+    Finding { help: Some(help::for_barrier(barrier)), ..death }
 }
 
 /// `record` is the allocation that the span's pointer came from, if any.
@@ -97,7 +113,10 @@ fn proper_release(kind: &AllocationKind) -> &'static str {
         AllocationKind::Pinned => "pinned memory goes back through `cudaFreeHost` or `cuMemFreeHost`",
         AllocationKind::Registered => "call `cudaHostUnregister`, then free it the way it was allocated",
         AllocationKind::Variable { .. } => "a variable lives as long as its module, and is never freed",
-        AllocationKind::Mapped => "this memory is released by the counterpart of the call that mapped it",
+        AllocationKind::HostPool => "this memory goes back through `cudaFreeAsync` or `cuMemFreeAsync`",
+        AllocationKind::Mapped | AllocationKind::Imported => {
+            "this memory is released by the counterpart of the call that mapped it"
+        }
     }
 }
 

@@ -14,7 +14,9 @@ mod threads;
 mod undefined;
 mod waiting;
 
-pub(crate) use call::{RELEASED_BY_RESET, bad_transfer, failed_call, invalid_free, leak, unheard_failure};
+pub(crate) use call::{
+    RELEASED_BY_RESET, bad_transfer, failed_call, invalid_free, leak, unheard_failure, with_suspect,
+};
 pub(crate) use heap::traffic;
 pub(crate) use kernel::fault;
 pub use object::variable_name;

@@ -30,6 +30,8 @@ impl Subject {
             AllocationKind::Device => (sized("global allocation"), "allocation", "made"),
             AllocationKind::Managed => (sized("managed allocation"), "allocation", "made"),
             AllocationKind::Pinned => (sized("pinned host allocation"), "allocation", "made"),
+            AllocationKind::HostPool => (sized("pool allocation that the host shares"), "allocation", "made"),
+            AllocationKind::Imported => (sized("allocation of another process"), "allocation", "opened"),
             AllocationKind::Registered => (sized("registered host range"), "range", "registered"),
             AllocationKind::Mapped => (sized("mapping"), "mapping", "made"),
             AllocationKind::Variable { name, .. } => {

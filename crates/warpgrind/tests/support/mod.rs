@@ -142,7 +142,8 @@ impl Marker {
 #[track_caller]
 pub fn check(source: &Path, engine: &[&str], program: &[impl AsRef<OsStr>]) {
     let markers = Marker::all_in(source);
-    let (run, report) = Run::with_report(engine, program);
+    let text = fs::read_to_string(repository().join(source)).unwrap();
+    let (run, report) = Run::with_report(&[engine, &header(&text, "// warpgrind: ")].concat(), program);
     let expected = || markers.iter().filter(|marker| !marker.cpu_only || engine == CPU);
     run.expect(i32::from(expected().any(|marker| marker.severity == Severity::Error)), &[]);
     let stderr = &run.stderr;

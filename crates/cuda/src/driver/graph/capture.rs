@@ -55,7 +55,7 @@ pub(super) struct Captures {
     /// By an id that is never reused.
     open: FxHashMap<Handle, Capture>,
     streams: FxHashMap<Key, Member>,
-    /// Those that were last recorded in a capture, which may have ended: its id, and the nodes that they stand for.
+    /// Those that were last recorded in a capture that is open: its id, and the nodes that they stand for.
     events: FxHashMap<Handle, (Handle, Vec<Handle>)>,
 }
 
@@ -148,7 +148,7 @@ pub fn record(event: Handle, stream: Handle, flags: u32) -> Result<bool> {
     if flags & EXTERNAL != 0 && defer(stream, || Ok(Operation::Record(event)))? {
         return Ok(true);
     }
-    with_graphs(|Graphs { captures, .. }| {
+    if_any(|Graphs { captures, .. }| {
         match captures.receiving(stream)? {
             Some(id) => captures.events.insert(event, (id, captures.streams[&key(stream)].frontier.clone())),
             None => captures.events.remove(&event),
@@ -162,7 +162,6 @@ pub fn wait_for_event(stream: Handle, event: Handle, flags: u32, was_recorded: b
         return Ok(());
     }
     if_any(|Graphs { captures, .. }| match (captures.receiving(stream)?, captures.events.get(&event).cloned()) {
-        (_, Some((theirs, _))) if !captures.open.contains_key(&theirs) => Ok(()),
         (Some(own), Some((theirs, _))) if own != theirs => {
             captures.spoil(|id, _| id == own || id == theirs, error::CAPTURE_MERGE, "the event is of another capture")
         }
@@ -247,6 +246,7 @@ fn end(Stream(stream): Stream, out: Out<Handle>) -> Result {
         let (capture, last) = (captures.open.remove(&id).ok_or(ILLEGAL_STATE)?, captures.take_frontier(stream));
         let members = captures.streams.extract_if(|_, member| member.capture == id);
         let others: Vec<Handle> = members.flat_map(|(_, member)| member.frontier).collect();
+        captures.events.retain(|_, (own, _)| *own != id);
         COUNT.fetch_sub(1, Relaxed);
         let error = if !capture.is_valid {
             caller::reported(error::CAPTURE_INVALIDATED)

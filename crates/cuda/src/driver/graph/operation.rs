@@ -8,7 +8,7 @@ use super::{Lease, invalid};
 use crate::abi::{
     Call, Copy3d, FillNode, Id, In, KernelNode, LaunchAttribute, LaunchConfig, LaunchRequest, Layer, NodeType, id,
 };
-use crate::driver::launch;
+use crate::driver::{launch, stream};
 use crate::error::Result;
 
 #[derive(Clone)]
@@ -31,6 +31,7 @@ pub enum Operation {
 #[derive(Clone)]
 pub struct Kernel {
     function: Handle,
+    pub context: Handle,
     geometry: host::Geometry,
     pub(super) attributes: Vec<LaunchAttribute>,
     /// The bytes of the arguments, and the address of each. The program may ask for these, so they never move.
@@ -39,11 +40,11 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(request: &LaunchRequest) -> Result<Self> {
-        let (function, _) = launch::accept(request)?;
+        let (function, context) = launch::accept(request)?;
         let bytes = request.arguments(&function.parameters)?.to_vec();
         let addresses = function.parameters.iter().map(|place| bytes.as_ptr() as usize + place.start).collect();
         let (geometry, attributes) = (request.config.geometry(), request.config.attributes().collect());
-        Ok(Self { function: request.function, geometry, attributes, arguments: Arc::new((bytes, addresses)) })
+        Ok(Self { function: request.function, context, geometry, attributes, arguments: Arc::new((bytes, addresses)) })
     }
 
     pub(super) fn describe(&self) -> KernelNode {
@@ -75,6 +76,15 @@ impl Operation {
             Self::Record(_) => NodeType::RECORD,
             Self::Allocate(_) => NodeType::ALLOCATE,
             Self::Free(_) => NodeType::FREE,
+        }
+    }
+
+    /// The context in which it has to run, if not any will do.
+    pub(super) fn context(&self) -> Option<Handle> {
+        match self {
+            Self::Kernel(kernel) => Some(kernel.context),
+            Self::Record(event) => stream::context_of_event(*event).ok(),
+            _ => None,
         }
     }
 

@@ -7,8 +7,8 @@ use host::{Handle, Session};
 
 use super::executable::{Plan, Step};
 use crate::abi::{Layer, fetch};
-use crate::driver::stream::NON_BLOCKING;
-use crate::driver::{checks, state};
+use crate::driver::stream::{self, NON_BLOCKING};
+use crate::driver::{census, checks, state};
 use crate::error::Result;
 use crate::hooks::{self, queue_of};
 use crate::process::session;
@@ -53,8 +53,32 @@ fn perform(step: &Step, stream: Handle) -> Result {
     match &step.child {
         _ if !step.is_enabled => Ok(()),
         Some(child) => run(child, stream),
-        None => step.site.answer_for(|| step.operation.perform(hooks::inner_layer(), stream)),
+        None => {
+            let work = |stream| step.site.answer_for(|| step.operation.perform(hooks::inner_layer(), stream));
+            match (census::count() > 1).then(|| step.operation.context()).flatten() {
+                Some(context) => in_context(context, stream, work),
+                None => work(stream),
+            }
+        }
     }
+}
+
+/// Gives `work` the stream or, if that is another context's, a branch in its place.
+fn in_context(context: Handle, stream: Handle, work: impl FnOnce(Handle) -> Result) -> Result {
+    if stream::context_of(stream)? == context {
+        return Layer::Backend.within(context, || work(stream));
+    }
+    let event = state().new_handle();
+    record(event, stream);
+    let done = Layer::Backend.within(context, || {
+        let branch = new_branch(event)?;
+        let done = work(branch);
+        record(event, branch);
+        done.and(hooks::inner_layer().cuStreamDestroy_v2(branch))
+    });
+    wait(stream, event);
+    order(stream, |session, _| session.event_destroyed(event));
+    done
 }
 
 fn new_branch(start: Handle) -> Result<Handle> {

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{Operation, invalid, with_graphs};
-use crate::abi::{AllocationNode, Entry, Out, entries, fetch};
-use crate::driver::memory::{self, Kind};
+use crate::abi::{AllocationNode, Entry, Out, entries};
+use crate::driver::context::enter;
+use crate::driver::memory::{self, Block, GRAPH_POOL, Kind};
 use crate::driver::{device, state, stream};
 use crate::error::{INVALID_VALUE, Result};
 
@@ -79,7 +80,7 @@ pub(super) fn release_unused() {
     let unused = std::mem::take(&mut *UNUSED.lock());
     for resource in unused {
         _ = match resource {
-            Unused::Memory(address) => memory::free(address, |kind| kind == Kind::GRAPH),
+            Unused::Memory(address) => memory::free(address, is_of_graph),
             Unused::Object([destructor, data]) => stream::call_host(destructor, data),
         };
     }
@@ -87,7 +88,10 @@ pub(super) fn release_unused() {
 
 impl Lease {
     pub fn new(node: AllocationNode) -> Result<Arc<Self>> {
-        let address = fetch(|address| memory::allocate(address, node.size, Kind::GRAPH))?;
+        let mut entered = enter()?;
+        let wanted =
+            Block { pool: Some(GRAPH_POOL), ..entered.state.new_block(0..node.size, Kind::Device, entered.handle) };
+        let address = entered.state.allocate(Out::to(&mut 0), wanted)?;
         Ok(Arc::new(Self { node: AllocationNode { address, ..node } }))
     }
 
@@ -101,7 +105,11 @@ impl Lease {
 }
 
 fn is_leased(address: u64) -> bool {
-    state().blocks.get(&address).is_some_and(|block| block.kind == Kind::GRAPH)
+    state().blocks.get(&address).is_some_and(is_of_graph)
+}
+
+fn is_of_graph(block: &Block) -> bool {
+    block.pool == Some(GRAPH_POOL)
 }
 
 /// The node that frees this address.
