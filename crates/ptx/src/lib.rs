@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod cfg;
+pub mod contraction;
 pub mod derived;
 mod dwarf;
 pub mod exchange;

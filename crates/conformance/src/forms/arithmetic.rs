@@ -2,6 +2,7 @@
 
 use crate::form::{Form, all, expand};
 use crate::tolerance::Tolerance::{self, Absolute, Logarithm, Relative, Sine, Ulps};
+use crate::values::{Elements, Kind};
 
 const INTEGER: &str = "(u16/s16/u32/s32/u64/s64)";
 const BITS: &str = "(b16/b32/b64)";
@@ -96,19 +97,29 @@ pub fn contractions() -> Vec<Form> {
         "add@ >0, p, q; add.rn@ >0, q, <0",
         "add@ >0, p, q; add@ >0, p, <0",
         "add@ >0, p, q; add@ >0, q, <0",
-        "neg@ p, p; add@ >0, p, <0",
+        "neg@ n, p; add@ >0, n, <0",
         "setp.gt@ g, <0, <0; @g bra over; st.volatile.shared.u32 [%tile], 0; over: add@ >0, p, <0",
     ];
     let mut forms = Vec::new();
     for (ty, bits) in [(".f32", 32), (".ftz.f32", 32), (".f64", 64), (".f16", 16), (".f16x2", 32), (".bf16x2", 32)] {
         let own = ty.rsplit('.').next().unwrap_or_default();
-        let products = format!(".reg .pred g; .reg .b{bits} p, q; mul{ty} p, <{own}, <{own}; mul{ty} q, <{own}, <{own};");
+        let products =
+            format!(".reg .pred g; .reg .b{bits} n, p, q; mul{ty} p, <{own}, <{own}; mul{ty} q, <{own}, <{own};");
         let sums = sums.iter().filter(|sum| !(sum.contains("setp") && ty.ends_with("x2")));
         let sums = sums.flat_map(|sum| expand(&sum.replace("@ ", &format!("{ty} "))));
         forms.extend(sums.map(|sum| Form::of(&sum).between(&products, "")));
     }
     for (product, sum) in [(".ftz", ""), ("", ".ftz"), (".sat", ""), ("", ".sat"), (".rn", "")] {
-        forms.push(Form::of(&format!("add{sum}.f32 >0, p, <0")).between(&format!(".reg .b32 p; mul{product}.f32 p, <f32, <f32;"), ""));
+        forms.push(
+            Form::of(&format!("add{sum}.f32 >0, p, <0"))
+                .between(&format!(".reg .b32 p; mul{product}.f32 p, <f32, <f32;"), ""),
+        );
+    }
+    // Which of two NaNs comes out depends on the order in which `ptxas` leaves the operands, so there are none.
+    for kind in forms.iter_mut().flat_map(|form| &mut form.inputs) {
+        if let Kind::Floats(format, count) = *kind {
+            *kind = Kind::Elements(Elements::Fractions(format), count * format.bits());
+        }
     }
     forms
 }

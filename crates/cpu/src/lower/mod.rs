@@ -4,6 +4,7 @@
 
 mod calls;
 mod cancel;
+mod contraction;
 mod invariants;
 mod operands;
 mod probes;
@@ -12,6 +13,7 @@ mod tags;
 
 use origin::Plan;
 use ptx::cfg::{Cfg, branch_targets};
+use ptx::contraction::Contractions;
 use ptx::{Body, FunctionId, InstId, Instruction, Opcode, RegId, Type, VarId};
 use rustc_hash::FxHashMap;
 
@@ -52,6 +54,7 @@ pub struct Lowering<'a> {
     fixups: Vec<(Handler, Value, Value)>,
     upper_halves: FxHashMap<u32, Value>,
     carry: Option<Value>,
+    contractions: Contractions,
     /// By the subtraction that they are for.
     remainders: FxHashMap<InstId, Value>,
     /// The 8-byte words of each parameter variable.
@@ -66,6 +69,9 @@ pub struct Lowering<'a> {
 pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) -> Code {
     let mut classes: Vec<Class> = body.registers.iter().map(|&ty| class_of(ty)).collect();
     classes.extend((0..plan.tags).map(|_| Class::Wide));
+    let (cfg, module) = (Cfg::new(body), kernel.module());
+    let is_optimised = !module.units[module.function(function).unit].target.iter().any(|word| word == "debug");
+    let contractions = if is_optimised { Contractions::of(body, &cfg) } else { Contractions::default() };
     let mut lowering = Lowering {
         kernel,
         body,
@@ -82,6 +88,7 @@ pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) ->
         fixups: Vec::new(),
         upper_halves: FxHashMap::default(),
         carry: None,
+        contractions,
         remainders: FxHashMap::default(),
         words: FxHashMap::default(),
         written_words: rustc_hash::FxHashSet::default(),
@@ -91,7 +98,7 @@ pub fn lower(kernel: &Kernel, function: FunctionId, body: &Body, plan: &Plan) ->
     let fixed_size = lowering.place_locals();
     let frame_size = lowering.place_alloca(fixed_size);
     let parameters = lowering.prologue();
-    let starts = lowering.control_flow(&Cfg::new(body));
+    let starts = lowering.control_flow(&cfg);
     let in_frame = |array: &origin::FrameArray| {
         let depot = *lowering.locals.get(&array.depot)?;
         Some(depot + array.bytes.start as u32..depot + array.bytes.end as u32)
@@ -199,7 +206,7 @@ impl Lowering<'_> {
             }
             (Opcode::Call, ..) => self.call(instruction).map(|()| None),
             _ => {
-                let lower = |this: &mut Self| this.with_remainders(instruction, |this| ops::lower(this, instruction));
+                let lower = |this: &mut Self| this.with_remainders(instruction, |this| this.operation(instruction));
                 self.with_tags(lower).map(|()| None)
             }
         };

@@ -8,7 +8,7 @@ use rustc_apfloat::ieee::Single;
 use rustc_apfloat::{Float, Round};
 
 use super::lanewise::{Lane, binary, scalar, ternary, unary};
-use super::{simple, type_of, wrong_type};
+use super::{double, half, simple, type_of, wrong_type};
 use crate::code::Handler;
 use crate::lower::{Lowering, Result};
 
@@ -16,18 +16,23 @@ const NAN: u32 = 0x7FFF_FFFF;
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     use Opcode::*;
-    let (mnemonic, ty) = (&*instruction.mnemonic, type_of(instruction)?);
-    let sources = match mnemonic.opcode {
+    let (run, ty) = (floating(&instruction.mnemonic)?, type_of(instruction)?);
+    let sources = match instruction.opcode() {
         Mad | Fma => 3,
         Add | Sub | Mul | Div | Min | Max | Copysign => 2,
         _ => 1,
     };
-    let run = match mnemonic.types[..] {
-        [Type::F32] => single(mnemonic),
-        [Type::F64] => super::double::handler(mnemonic),
-        _ => return wrong_type(),
-    };
     simple(lowering, instruction, run, ty, &[ty; 3][..sources])
+}
+
+/// The handler for arithmetic in any precision.
+pub fn floating(mnemonic: &Mnemonic) -> Result<Handler> {
+    match mnemonic.types[..] {
+        [Type::F32] => Ok(single(mnemonic)),
+        [Type::F64] => Ok(double::handler(mnemonic)),
+        [ty] => half::handler(mnemonic, ty),
+        _ => wrong_type(),
+    }
 }
 
 pub fn rounding(mnemonic: &Mnemonic) -> Round {

@@ -1,15 +1,15 @@
 //! Half precision and bfloat16, single or in pairs (PTX ISA, "Half Precision Floating-Point Instructions").
 
-use std::cmp::Ordering;
 use std::hint::select_unpredictable;
 
-use ptx::{Instruction, Opcode, Type};
+use definedness::Rule;
+use ptx::{Mnemonic, Opcode, Type};
 
 use super::float::{Extremum, saturated};
-use super::lanewise::{binary, scalar};
-use super::{simple, type_of, wrong_type};
+use super::lanewise::{binary, scalar, ternary, unary};
+use super::wrong_type;
 use crate::code::Handler;
-use crate::lower::{Lowering, Result};
+use crate::lower::Result;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -36,19 +36,23 @@ impl Format {
     }
 
     /// Rounds to nearest.
+    #[inline(always)]
     pub fn bits(self, value: f64) -> u64 {
         // Rounding to odd on the way through single precision avoids rounding twice.
-        let mut single = value as f32;
-        if f64::from(single) != value && single.to_bits() & 1 == 0 {
-            single = if f64::from(single) < value { single.next_up() } else { single.next_down() };
-        }
+        let (near, bits) = (f64::from(value as f32).abs(), (value as f32).to_bits());
+        let single = f32::from_bits((bits - u32::from(near > value.abs())) | u32::from(near != value.abs()));
         match self {
             Format::Half => to_half(single).into(),
             Format::Brain => to_brain(single).into(),
         }
     }
 
-    pub fn fraction_bits(self) -> u32 {
+    #[inline(always)]
+    fn multiply_add(self, a: u32, b: u32, c: u32) -> u32 {
+        self.bits(sum_to_odd(self.value(a.into()) * self.value(b.into()), self.value(c.into()))) as u32
+    }
+
+    fn fraction_bits(self) -> u32 {
         if self == Format::Half { 10 } else { 7 }
     }
 
@@ -100,24 +104,38 @@ pub fn to_brain(value: f32) -> u32 {
 }
 
 /// An inexact sum gets an odd last bit, so that rounding it again is as good as rounding once.
+#[inline(always)]
 fn sum_to_odd(a: f64, b: f64) -> f64 {
     let sum = a + b;
     let lost = (a - (sum - (sum - a))) + (b - (sum - a));
-    match lost.partial_cmp(&0.0) {
-        Some(Ordering::Less) if sum.to_bits() & 1 == 0 => sum.next_down(),
-        Some(Ordering::Greater) if sum.to_bits() & 1 == 0 => sum.next_up(),
-        _ => sum,
-    }
+    let is_inexact = lost.abs() > 0.0;
+    f64::from_bits((sum.to_bits() - u64::from(is_inexact & ((lost < 0.0) != (sum < 0.0)))) | u64::from(is_inexact))
 }
 
-/// Vectorised sums, differences and products of pairs. Single precision is wide enough for rounding twice to be exact.
+/// Vectorised arithmetic on pairs. For one operation, single precision is wide enough for rounding twice to be exact.
 fn common(opcode: Opcode, format: Format) -> Option<Handler> {
     macro_rules! pairs {
         ($from:ident, $to:ident, $operator:tt) => {
             binary(|a: u32, b: u32| $to($from(a >> 16) $operator $from(b >> 16)) << 16 | $to($from(a) $operator $from(b)))
         };
     }
+    macro_rules! fused {
+        ($format:expr) => {
+            ternary(|a: u32, b: u32, c: u32| {
+                $format.multiply_add(a >> 16, b >> 16, c >> 16) << 16 | $format.multiply_add(a, b, c)
+            })
+        };
+    }
+    macro_rules! negated {
+        ($from:ident, $to:ident) => {
+            unary(|a: u32| $to(-$from(a >> 16)) << 16 | $to(-$from(a)))
+        };
+    }
     Some(match (opcode, format) {
+        (Opcode::Fma, Format::Half) => fused!(Format::Half),
+        (Opcode::Fma, Format::Brain) => fused!(Format::Brain),
+        (Opcode::Neg, Format::Half) => negated!(from_half, to_half),
+        (Opcode::Neg, Format::Brain) => negated!(from_brain, to_brain),
         (Opcode::Add, Format::Half) => pairs!(from_half, to_half, +),
         (Opcode::Sub, Format::Half) => pairs!(from_half, to_half, -),
         (Opcode::Mul, Format::Half) => pairs!(from_half, to_half, *),
@@ -128,9 +146,13 @@ fn common(opcode: Opcode, format: Format) -> Option<Handler> {
     })
 }
 
-pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
-    let (mnemonic, ty) = (&*instruction.mnemonic, type_of(instruction)?);
-    let Some((format, is_pair)) = Format::of(ty) else { return wrong_type() };
+pub fn handler(mnemonic: &Mnemonic, ty: Type) -> Result<Handler> {
+    use Opcode::*;
+    let (Some((format, is_pair)), Add | Sub | Mul | Fma | Neg | Abs | Min | Max | Ex2 | Tanh) =
+        (Format::of(ty), mnemonic.opcode)
+    else {
+        return wrong_type();
+    };
     let (opcode, extremum) = (mnemonic.opcode, Extremum::new(mnemonic));
     let [ftz, sat, relu, oob] = ["ftz", "sat", "relu", "oob"].map(|name| mnemonic.has(name));
     let tidy = move |bits| if ftz { format.flush(bits) } else { bits };
@@ -140,14 +162,14 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         }
         let [a, b, c] = inputs.map(|bits| format.value(tidy(bits)));
         let result = match opcode {
-            Opcode::Add => a + b,
-            Opcode::Sub => a - b,
-            Opcode::Mul => a * b,
-            Opcode::Fma => sum_to_odd(a * b, c),
-            Opcode::Neg => -a,
-            Opcode::Abs => a.abs(),
-            Opcode::Ex2 => a.exp2(),
-            Opcode::Tanh => a.tanh(),
+            Add => a + b,
+            Sub => a - b,
+            Mul => a * b,
+            Fma => sum_to_odd(a * b, c),
+            Neg => -a,
+            Abs => a.abs(),
+            Ex2 => a.exp2(),
+            Tanh => a.tanh(),
             _ => extremum.of(a, b),
         };
         // As in single precision, twice the result decides whether it is flushed.
@@ -163,13 +185,8 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     };
     let run =
         scalar(move |[a, b, c, ..]| one([a, b, c]) | if is_pair { one([a >> 16, b >> 16, c >> 16]) << 16 } else { 0 });
-    let run = common(opcode, format).filter(|_| !(ftz || sat || relu)).unwrap_or(run);
-    let sources = match opcode {
-        Opcode::Fma => 3,
-        Opcode::Neg | Opcode::Abs | Opcode::Ex2 | Opcode::Tanh => 1,
-        _ => 2,
-    };
-    simple(lowering, instruction, run, ty, &[ty; 3][..sources])
+    let run = common(opcode, format).filter(|_| !(ftz || sat || relu || oob)).unwrap_or(run);
+    Ok(if is_pair { run.by(Rule::Parts(16)) } else { run })
 }
 
 #[cfg(test)]

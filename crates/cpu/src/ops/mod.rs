@@ -30,6 +30,7 @@ pub use bits::{insert, shift_right};
 pub use compare::select;
 pub use convert::resize;
 use definedness::Rule;
+pub use float::floating;
 pub use integer::add;
 pub use moves::copy;
 use ptx::{Instruction, Mnemonic, Opcode, Type};
@@ -71,7 +72,7 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
     let is_half = is_float && !matches!(mnemonic.ty(), Some(Type::F32 | Type::F64));
     Some(match mnemonic.opcode {
         Add | Sub | Mul | Fma | Neg | Abs | Min | Max | Ex2 | Tanh if is_half => {
-            (half::lower, "rn ftz sat relu oob approx NaN xorsign abs")
+            (float::lower, "rn ftz sat relu oob approx NaN xorsign abs")
         }
         Add | Sub | Mul | Mad | Fma | Div | Neg | Abs | Min | Max | Rcp | Sqrt | Rsqrt | Sin | Cos | Lg2 | Ex2
         | Tanh | Copysign
