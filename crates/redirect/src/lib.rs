@@ -51,6 +51,22 @@ impl Loaded<'_> {
         Ok(())
     }
 
+    /// Changes what its imports have been bound to. `replacement` is given each one's name and present address.
+    ///
+    /// # Safety
+    /// Each replacement can stand in for what it replaces.
+    pub unsafe fn replace_imports(self, replacement: impl Fn(&[u8], usize) -> Option<usize>) -> io::Result<()> {
+        for (name, offset) in symbols::imports(&self.map()?) {
+            // SAFETY: the loader has written this word, so it is mapped.
+            let bound = unsafe { std::ptr::with_exposed_provenance::<usize>(self.bias + offset).read_unaligned() };
+            if let Some(address) = replacement(name, bound) {
+                // SAFETY: the word is an import's. Its page stays writable, since it may hold the file's variables.
+                unsafe { patch::set_word(self.bias + offset, address, libc::PROT_READ | libc::PROT_WRITE) }?;
+            }
+        }
+        Ok(())
+    }
+
     /// Makes later look-ups of the `chosen` functions lead to `target`, which finds the name that was called, as a C
     /// string, in `r10` or on AArch64 in `x9`.
     ///

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 
 use object::NativeEndian;
-use object::elf::{FileHeader64, PF_R, PF_W, PF_X, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, Sym64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym, SymbolTable};
+use object::elf::{FileHeader64, PF_R, PF_W, PF_X, PT_LOAD, Rela64, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, Sym64};
+use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
 
 type Header = FileHeader64<NativeEndian>;
 
@@ -81,6 +81,22 @@ pub fn value_fields(file: &[u8]) -> Vec<ValueField<'_>> {
         Some(fields.collect())
     };
     fields().unwrap_or_default()
+}
+
+/// The name and the address of each word that the loader fills in with the address of another file's symbol.
+pub fn imports(file: &[u8]) -> Vec<(&[u8], usize)> {
+    let all = || {
+        let (sections, table) = symbol_table(file, SHT_DYNSYM)?;
+        let lists = sections.iter().filter_map(|section| section.rela(NativeEndian, file).ok()?);
+        let relocations = lists.filter(|(_, symbols)| *symbols == table.section()).flat_map(|(list, _)| list);
+        let import = |relocation: &Rela64<NativeEndian>| {
+            let symbol = table.symbol(relocation.symbol(NativeEndian, false)?).ok()?;
+            let name = table.symbol_name(NativeEndian, symbol).ok().filter(|_| symbol.is_undefined(NativeEndian))?;
+            Some((name, relocation.r_offset(NativeEndian) as usize))
+        };
+        Some(relocations.filter_map(import).collect())
+    };
+    all().unwrap_or_default()
 }
 
 fn symbol_table(file: &[u8], kind: u32) -> Option<(SectionTable<'_, Header>, SymbolTable<'_, Header>)> {

@@ -2,7 +2,7 @@
 //!
 //! The PTX goes into a section of the cubin itself, and so survives every cache that the cubin passes through. The taps
 //! take the place of the libraries' entries in their symbol tables, in memory, so they serve whoever looks an entry up
-//! afterwards.
+//! afterwards, and in the imports of the files that have been bound to them already.
 
 mod jitlink;
 mod linkage;
@@ -56,6 +56,22 @@ pub fn is_compiler(path: &str) -> bool {
     stack::is_named(path, &[nvrtc::Nvrtc::FILE, jitlink::JitLink::FILE])
 }
 
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = tap_linked;
+
+/// For a program that is linked to a compiler. In Python, the hooks tap each as it is opened.
+pub extern "C" fn tap_linked() {
+    if !crate::python::is_present() {
+        warpgrind_tap_compilers();
+    }
+}
+
+/// nvJitLink's header calls each entry by a name with its version, such as `__nvJitLinkCreate_13_0`.
+fn without_version(name: &[u8]) -> &[u8] {
+    name.strip_prefix(b"__").and_then(|rest| rest.split(|&byte| byte == b'_').next()).unwrap_or(name)
+}
+
 /// Taps the compilers that have been loaded since the last call, and returns whether there were any.
 #[unsafe(no_mangle)]
 pub extern "C" fn warpgrind_tap_compilers() -> bool {
@@ -88,9 +104,16 @@ fn tap<E: Compiler>(binary: &Binary) -> Option<()> {
         entries.is_none()
     })?;
     let taps = [E::taps::<0>, E::taps::<1>, E::taps::<2>, E::taps::<3>][copy]();
-    let replacement = |name: &[u8]| taps.iter().find(|tap| tap.0.as_bytes() == name).map(|tap| tap.1 as usize);
+    let replacement =
+        |name: &[u8]| taps.iter().find(|tap| tap.0.as_bytes() == without_version(name)).map(|tap| tap.1 as usize);
     // SAFETY: each tap has the signature of the entry that it is named after.
-    unsafe { library.replace_exports(replacement) }.ok()
+    unsafe { library.replace_exports(replacement) }.ok()?;
+    let rebound = |name: &[u8], bound| replacement(name).filter(|_| exports.get(name) == Some(&bound));
+    for user in if crate::python::is_present() { Vec::new() } else { stack::binaries() } {
+        // SAFETY: as above. What cannot be read, like the vDSO, imports no compiler.
+        _ = unsafe { Loaded { path: user.path.as_ref(), bias: user.bias }.replace_imports(rebound) };
+    }
+    Some(())
 }
 
 /// Declares a library's entries by their C names and parameters.

@@ -25,6 +25,7 @@ pub(super) fn driver_started() {
     OWNER.get_or_init(|| {
         process::send(&Event::ReachedCuda);
         python::driver_started();
+        crate::compilers::tap_linked();
         if process::real_driver().is_some() {
             at_exit(before_the_driver_ends);
         }

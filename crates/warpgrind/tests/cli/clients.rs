@@ -66,6 +66,28 @@ fn separate_compilation() {
     );
 }
 
+/// Its imports are bound before it starts, which is the harder case.
+#[test]
+fn kernels_from_nvrtc_and_nvjitlink() {
+    let folder = crate::nvidia_libraries();
+    let libraries = format!("{folder}/lib/libnvrtc.so.13,{folder}/lib/libnvJitLink.so.13");
+    let flags =
+        format!("-g -std=c++17 -I{folder}/include -Xlinker={libraries},-rpath,{folder}/lib,--disable-new-dtags,-z,now");
+    let program = build("run_time_compilers", &[&fixture("run_time_compilers.cpp")], &flags);
+    for (way, engine) in [("cubin", CPU), ("cubin", GPU), ("ptx", CPU), ("linked", GPU), ("lto", CPU)] {
+        Run::of(warpgrind().args(engine).arg(&program).arg(way))
+            .expect(1, &["error[out-of-bounds]", "fill.cu:2", "1 error, 0 warnings; 1 launch checked"]);
+    }
+}
+
+#[test]
+fn built_with_cuda_12() {
+    let toolkit = std::env::var("TEST_CUDA12").expect("`scripts/test` sets TEST_CUDA12");
+    let source = fixture("cuda_12.cu");
+    let arguments = ["-std=c++17", "-lineinfo", "-arch=sm_90", &source];
+    check_both(&source, &[support::compile(&format!("{toolkit}/bin/nvcc"), "cuda_12", &arguments)]);
+}
+
 #[test]
 fn host_code_under_address_sanitizer() {
     check_both(OVERRUN, &[build("overrun", &[OVERRUN], &format!("{USUAL_FLAGS} -Xcompiler -fsanitize=address"))]);

@@ -1,15 +1,13 @@
 //! A program that links NVIDIA's cuBLAS, which comes with the Python clients.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use crate::support::{self, CPU, Run};
 
 const SOURCE: &str = "crates/warpgrind/tests/fixtures/cublas.cu";
 
 fn program() -> PathBuf {
-    let script = "import nvidia.cu13; print(nvidia.cu13.__path__[0])";
-    let folder = Run::of(Command::new(support::python()).args(["-c", script])).stdout.trim().to_owned();
+    let folder = crate::nvidia_libraries();
     let library = format!("-Xlinker={folder}/lib/libcublas.so.13,-rpath,{folder}/lib");
     support::nvcc("cublas", &["-g", &format!("-I{folder}/include"), SOURCE, &library])
 }

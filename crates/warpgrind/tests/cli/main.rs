@@ -11,6 +11,7 @@ mod reports;
 pub mod support;
 
 use std::path::PathBuf;
+use std::process::Command;
 
 const OVERRUN: &str = "crates/warpgrind/tests/fixtures/overrun.cu";
 const USUAL_FLAGS: &str = "-g -lineinfo -arch=sm_90";
@@ -22,6 +23,12 @@ fn fixture(name: &str) -> String {
 /// `flags` are separated by spaces.
 fn build(output: &str, inputs: &[&str], flags: &str) -> PathBuf {
     support::nvcc(output, &inputs.iter().copied().chain(flags.split_whitespace()).collect::<Vec<_>>())
+}
+
+/// The folder with the headers and libraries that come with the Python clients.
+fn nvidia_libraries() -> String {
+    let script = "import nvidia.cu13; print(nvidia.cu13.__path__[0])";
+    support::Run::of(Command::new(support::python()).args(["-c", script])).stdout.trim().to_owned()
 }
 
 fn driver_api_program() -> PathBuf {
