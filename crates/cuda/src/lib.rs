@@ -17,6 +17,8 @@ mod driver;
 mod error;
 mod hooks;
 mod launch_rules;
+#[cfg(test)]
+mod manual;
 mod openmp;
 mod process;
 mod python;

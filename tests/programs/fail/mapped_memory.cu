@@ -68,6 +68,10 @@ int main() {
     assert(!cudaMemcpyBatchAsync(targets, sources, sizes, 2, &attributes, &first, 1, stream));
     assert(!cudaStreamSynchronize(stream) && out[0] == 41 && out[1] == 42);
 
+    cudaMalloc(&targets[1], 2);
+    cudaMemcpyBatchAsync(targets, sources, sizes, 2, &attributes, &first, 1, stream); //~ out-of-bounds
+    cudaFree(targets[1]);
+
     beyond<<<1, 1>>>(data, 2 * count);
     cudaDeviceSynchronize();
     DRIVER(cuMemUnmap, start, 2 * granule);

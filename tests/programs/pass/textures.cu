@@ -35,13 +35,80 @@ __global__ void paint(cudaSurfaceObject_t surface) {
     assert(surf2Dread<float>(surface, -4, 0, cudaBoundaryModeZero) == 0);
 }
 
-cudaTextureObject_t texture(cudaResourceDesc resource, cudaTextureDesc description) {
+// The levels are 4, 2 and 1 texels wide, and hold the numbers from 0 on.
+__global__ void detailed(cudaTextureObject_t nearest, cudaTextureObject_t blended, cudaTextureObject_t viewed) {
+    const float by_level[] = {3, 5, 6, 6};
+    assert(tex2DLod<float>(nearest, 0.9f, 0.1f, threadIdx.x) == by_level[threadIdx.x]);
+    assert(tex2DLod<float>(nearest, 0.9f, 0.1f, 0.75f) == 5 && tex2DLod<float>(blended, 0.9f, 0.1f, 0.5f) == 4);
+    assert(tex2DGrad<float>(nearest, 0.9f, 0.1f, {0.5f, 0}, {0, 0}) == 5 && tex2D<float>(nearest, 0.9f, 0.1f) == 3);
+    assert(tex2DLod<unsigned>(viewed, 0.1f, 0.1f, 0) == __float_as_uint(4));
+    bool is_resident = false;
+    assert(tex2D<float>(nearest, 0.1f, 0.1f, &is_resident) == 0 && is_resident);
+    unsigned levels, width;
+    float4 moved;
+    asm("txq.num_mipmap_levels.b32 %0, [%1];" : "=r"(levels) : "l"(nearest));
+    asm("txq.level.width.b32 %0, [%1], %2;" : "=r"(width) : "l"(nearest), "r"(1));
+    asm("tex.2d.v4.f32.f32 {%0, %1, %2, %3}, [%4, {%5, %5}], {2, 0};"
+        : "=f"(moved.x), "=f"(moved.y), "=f"(moved.z), "=f"(moved.w) : "l"(nearest), "f"(0.1f));
+    assert(levels == 3);
+    assert(width == 2);
+    assert(moved.x == 2);
+}
+
+__global__ void colours(cudaSurfaceObject_t surface) {
+    asm volatile("sust.p.2d.v4.b32.trap [%0, {%1, %2}], {%3, %4, %2, %3};" :: "l"(surface), "r"(1), "r"(0), "r"(188), "r"(300));
+}
+
+__global__ void light(cudaTextureObject_t texture) {
+    float4 colour = tex2D<float4>(texture, 1, 0);
+    assert(fabsf(colour.x - 0.5029f) < 0.002f && colour.z == 0 && colour.w == 188 / 255.0f);
+    assert(colour.y == 1);
+}
+
+cudaTextureObject_t texture(cudaResourceDesc resource, cudaTextureDesc description, cudaResourceViewDesc *view = nullptr) {
     cudaTextureObject_t object;
-    CHECK(cudaCreateTextureObject(&object, &resource, &description, nullptr));
+    CHECK(cudaCreateTextureObject(&object, &resource, &description, view));
     return object;
 }
 
 cudaResourceDesc in(cudaArray_t array) { return {cudaResourceTypeArray, {{array}}}; }
+
+void mipmaps(const float *values) {
+    cudaChannelFormatDesc single = cudaCreateChannelDesc<float>();
+    cudaResourceDesc resource = {cudaResourceTypeMipmappedArray}, told;
+    CHECK(cudaMallocMipmappedArray(&resource.res.mipmap.mipmap, &single, {4, 1, 0}, 3));
+    for (int level = 0, width = 4; level < 3; level++, values += width, width /= 2) {
+        cudaArray_t array;
+        CHECK(cudaGetMipmappedArrayLevel(&array, resource.res.mipmap.mipmap, level));
+        CHECK(cudaMemcpyToArray(array, 0, 0, values, width * sizeof(float), cudaMemcpyHostToDevice));
+    }
+    cudaTextureDesc nearest = {}, blended;
+    nearest.normalizedCoords = 1, nearest.maxMipmapLevelClamp = 2;
+    blended = nearest, blended.mipmapFilterMode = cudaFilterModeLinear;
+    cudaResourceViewDesc coarse_bits = {cudaResViewFormatUnsignedInt1, 4, 1, 0, 1, 2};
+    cudaTextureObject_t object = texture(resource, blended);
+    detailed<<<1, 4>>>(texture(resource, nearest), object, texture(resource, nearest, &coarse_bits));
+    CHECK(cudaGetTextureObjectResourceDesc(&told, object));
+    CHECK(cudaGetTextureObjectTextureDesc(&nearest, object));
+    assert(told.res.mipmap.mipmap == resource.res.mipmap.mipmap && nearest.mipmapFilterMode == cudaFilterModeLinear);
+    CHECK(cudaDeviceSynchronize());
+    CHECK(cudaFreeMipmappedArray(resource.res.mipmap.mipmap));
+}
+
+void formatted_colours() {
+    cudaChannelFormatDesc bytes = cudaCreateChannelDesc<uchar4>();
+    cudaArray_t array;
+    cudaSurfaceObject_t surface;
+    CHECK(cudaMallocArray(&array, &bytes, 2, 1, cudaArraySurfaceLoadStore));
+    cudaResourceDesc resource = in(array);
+    cudaTextureDesc encoded = {};
+    encoded.readMode = cudaReadModeNormalizedFloat, encoded.sRGB = 1;
+    CHECK(cudaCreateSurfaceObject(&surface, &resource));
+    colours<<<1, 1>>>(surface);
+    light<<<1, 1>>>(texture(resource, encoded));
+    CHECK(cudaDeviceSynchronize());
+    CHECK(cudaFreeArray(array));
+}
 
 int main() {
     float values[24], out[8];
@@ -94,4 +161,6 @@ int main() {
     CHECK(cudaFreeArray(plane));
     for (cudaArray_t array : stacks) CHECK(cudaFreeArray(array));
     CHECK(cudaFree(pair));
+    mipmaps(values);
+    formatted_colours();
 }

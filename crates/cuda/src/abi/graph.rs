@@ -22,6 +22,7 @@ impl NodeType {
     pub const RECORD: Self = Self(7);
     pub const ALLOCATE: Self = Self(10);
     pub const FREE: Self = Self(11);
+    pub const CONDITIONAL: Self = Self(13);
 }
 
 /// The start of `CUgraphNodeParams` and `cudaGraphNodeParams`. The parameters of the node's type follow it.

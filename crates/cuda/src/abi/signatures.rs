@@ -59,6 +59,8 @@ signatures! {
     cuMemcpyAsync(to: u64, from: u64, size: u64, stream: Handle);
     cuArray3DCreate_v2(array: Out<Handle>, descriptor: In<ArrayDescriptor>);
     cuArray3DGetDescriptor_v2(descriptor: Out<ArrayDescriptor>, array: Handle);
+    cuMipmappedArrayCreate(mipmap: Out<Handle>, descriptor: In<ArrayDescriptor>, levels: u32);
+    cuMipmappedArrayGetLevel(array: Out<Handle>, mipmap: Handle, level: u32);
     cuMemFree_v2(address: u64);
     cuMemFreeHost(address: u64);
     cuMemGetAddressRange_v2(start: Out<u64>, size: Out<u64>, address: u64);

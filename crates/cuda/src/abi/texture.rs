@@ -44,7 +44,7 @@ pub struct ArrayDescriptor {
 }
 
 /// The start of `CUDA_RESOURCE_DESC`, or with the runtime's format of `cudaResourceDesc`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Resource<F = Format> {
     pub kind: u32,
@@ -58,17 +58,19 @@ pub struct Resource<F = Format> {
 /// `CUresourcetype`.
 pub mod resource {
     pub const ARRAY: u32 = 0;
+    pub const MIPMAPPED: u32 = 1;
     pub const LINEAR: u32 = 2;
     pub const PITCHED: u32 = 3;
 }
 
 /// The start of `CUDA_TEXTURE_DESC`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct TextureDescriptor {
     pub addressing: [u32; 3],
     pub filter: u32,
     pub flags: u32,
+    /// The anisotropy and the filter between levels; then, as floats, their bias, the finest and the coarsest.
     pub mipmapping: [u32; 5],
     pub border: [f32; 4],
 }
@@ -77,5 +79,6 @@ impl TextureDescriptor {
     pub const READ_AS_INTEGER: u32 = 1;
     pub const NORMALIZED_COORDINATES: u32 = 2;
     pub const SRGB: u32 = 0x10;
+    pub const NO_TRILINEAR_SHORTCUT: u32 = 0x20;
     pub const SEAMLESS_CUBEMAP: u32 = 0x40;
 }

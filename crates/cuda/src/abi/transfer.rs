@@ -1,5 +1,7 @@
 //! The driver's many copies and memsets, each read into one form.
 
+mod batch;
+
 use host::{AccessKind, Handle, Rows, Span};
 
 use super::{Argument, In, Words, id};
@@ -201,6 +203,12 @@ impl Argument for CopyRequest {
             _ => return Err(INVALID_VALUE),
         };
         Ok(Self { from, to, extent, stream: stream(words)? })
+    }
+}
+
+impl Copy3d {
+    pub fn spans(&self) -> [Span; 2] {
+        CopyRequest { from: self.from.into(), to: self.to.into(), extent: self.extent, stream: None }.spans()
     }
 }
 

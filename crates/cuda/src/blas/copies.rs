@@ -5,18 +5,15 @@ use host::Handle;
 use super::{Arguments, Refusal, Result};
 use crate::abi::{Copy3d, CopyEnd, In, Layer, MemoryType};
 
+/// Each also has an `Async` form.
+pub(super) const CALLS: [&str; 4] = ["SetMatrix", "GetMatrix", "SetVector", "GetVector"];
+
 /// `None` for a call of another sort.
 pub fn serve(name: &str, arguments: &mut Arguments) -> Option<Result> {
     let synchronous = name.trim_end_matches("Async");
-    let is_matrix = match synchronous {
-        "SetMatrix" | "GetMatrix" => true,
-        "SetVector" | "GetVector" => false,
-        _ => return None,
-    };
-    Some(copy(arguments, is_matrix, synchronous != name))
+    CALLS.contains(&synchronous).then(|| copy(arguments, synchronous.ends_with("Matrix"), synchronous != name))
 }
 
-/// A vector is a matrix of one row.
 fn copy(arguments: &mut Arguments, is_matrix: bool, is_async: bool) -> Result {
     let rows = if is_matrix { arguments.size("rows")? } else { 1 };
     let (columns, element) = (arguments.size(if is_matrix { "cols" } else { "n" })?, arguments.size("elemSize")?);

@@ -55,6 +55,16 @@ fn serve(name: &'static str, arguments: &mut Arguments) -> u32 {
     })
 }
 
+/// What is served, without `cublas` and a type's letter: calls on handles, copies and routines.
+#[cfg(test)]
+pub fn names() -> [Vec<String>; 3] {
+    [
+        handle::CALLS.iter().map(|(name, _)| name.to_string()).collect(),
+        copies::CALLS.iter().flat_map(|name| [name.to_string(), format!("{name}Async")]).collect(),
+        routines::ROUTINES.iter().flat_map(|(names, ..)| *names).map(|name| name.to_string()).collect(),
+    ]
+}
+
 fn status(refusal: Refusal) -> u32 {
     let (status, name, description, reason) = match refusal {
         Refusal::BadHandle => (

@@ -29,30 +29,33 @@ fn find(name: &str, is_v2: bool) -> Option<(Number, Routine)> {
         parts => parts,
     };
     let number = Number::of_letter(letter)?;
-    let routine: Routine = match (rest, is_v2 || number == Number::F16) {
-        ("gemm", true) | ("gemm3m", _) => |own| own.gemm(Batching::None, Types::Named),
-        ("gemmBatched" | "gemm3mBatched", _) => |own| own.gemm(Batching::Listed, Types::Named),
-        ("gemmStridedBatched" | "gemm3mStridedBatched", _) => |own| own.gemm(Batching::Strided, Types::Named),
-        ("gemmEx" | "gemm3mEx", _) => |own| own.gemm(Batching::None, Types::OfMatrices),
-        ("GemmEx", _) => |own| own.gemm(Batching::None, Types::OfAll),
-        ("GemmBatchedEx", _) => |own| own.gemm(Batching::Listed, Types::OfAll),
-        ("GemmStridedBatchedEx", _) => |own| own.gemm(Batching::Strided, Types::OfAll),
-        ("geam", _) => |own| own.geam(),
-        ("gemv", true) => |own| own.gemv(),
-        ("ger" | "geru", true) => |own| own.ger(false),
-        ("gerc", true) => |own| own.ger(true),
-        ("dot" | "dotu", true) => |own| own.dot(false),
-        ("dotc", true) => |own| own.dot(true),
-        ("axpy", true) => |own| own.axpy(),
-        ("copy", true) => |own| own.copy(),
-        ("scal", true) => |own| own.scal(|number| number),
-        ("sscal" | "dscal", true) => |own| own.scal(Number::part),
-        ("nrm2", true) => |own| own.fold(|norm, [real, imaginary]| norm.hypot(real.hypot(imaginary))),
-        ("asum", true) => |own| own.fold(|sum, [real, imaginary]| sum + real.abs() + imaginary.abs()),
-        _ => return None,
-    };
-    Some((number, routine))
+    let (_, has_legacy_form, routine) = ROUTINES.iter().find(|(names, ..)| names.contains(&rest))?;
+    (is_v2 || !has_legacy_form || number == Number::F16).then_some((number, *routine))
 }
+
+/// The names without their type's letter, and whether the legacy API has the same name without `_v2`.
+pub(super) const ROUTINES: &[(&[&str], bool, Routine)] = &[
+    (&["gemm"], true, |own| own.gemm(Batching::None, Types::Named)),
+    (&["gemm3m"], false, |own| own.gemm(Batching::None, Types::Named)),
+    (&["gemmBatched", "gemm3mBatched"], false, |own| own.gemm(Batching::Listed, Types::Named)),
+    (&["gemmStridedBatched", "gemm3mStridedBatched"], false, |own| own.gemm(Batching::Strided, Types::Named)),
+    (&["gemmEx", "gemm3mEx"], false, |own| own.gemm(Batching::None, Types::OfMatrices)),
+    (&["GemmEx"], false, |own| own.gemm(Batching::None, Types::OfAll)),
+    (&["GemmBatchedEx"], false, |own| own.gemm(Batching::Listed, Types::OfAll)),
+    (&["GemmStridedBatchedEx"], false, |own| own.gemm(Batching::Strided, Types::OfAll)),
+    (&["geam"], false, |own| own.geam()),
+    (&["gemv"], true, |own| own.gemv()),
+    (&["ger", "geru"], true, |own| own.ger(false)),
+    (&["gerc"], true, |own| own.ger(true)),
+    (&["dot", "dotu"], true, |own| own.dot(false)),
+    (&["dotc"], true, |own| own.dot(true)),
+    (&["axpy"], true, |own| own.axpy()),
+    (&["copy"], true, |own| own.copy()),
+    (&["scal"], true, |own| own.scal(|number| number)),
+    (&["sscal", "dscal"], true, |own| own.scal(Number::part)),
+    (&["nrm2"], true, |own| own.fold(|norm, [real, imaginary]| norm.hypot(real.hypot(imaginary)))),
+    (&["asum"], true, |own| own.fold(|sum, [real, imaginary]| sum + real.abs() + imaginary.abs())),
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Batching {
@@ -77,7 +80,7 @@ enum Turn {
     Adjoint,
 }
 
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     arguments: &'a mut Arguments,
     settings: Settings,
     number: Number,

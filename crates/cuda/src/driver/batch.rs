@@ -2,14 +2,13 @@
 
 use host::Handle;
 
-use super::{DEVICE, array, graph};
-use crate::abi::{Call, Copy3d, CopyEnd, Entry, In, Layer, MemoryType, Stream, entries, id};
+use super::{DEVICE, graph};
+use crate::abi::{Call, Copy3d, Entry, In, Layer, Stream, entries};
 use crate::error::{INVALID_VALUE, Result};
 use crate::{caller, hooks, process};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
-    cuMemcpyBatchAsync | cuMemcpyBatchAsync_v2 => copy_all,
-    cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_v2 => copy_boxes,
+    cuMemcpyBatchAsync | cuMemcpyBatchAsync_v2 | cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_v2 => copy_all,
     cuStreamWriteValue32 | cuStreamWriteValue32_v2 => |stream, address, value| write(stream, address, value, 4),
     cuStreamWriteValue64 | cuStreamWriteValue64_v2 => |stream, address, value| write(stream, address, value, 8),
     cuStreamWaitValue32 | cuStreamWaitValue32_v2 =>
@@ -30,54 +29,9 @@ struct MemoryOperation {
     rest: [u64; 2],
 }
 
-/// `CUDA_MEMCPY3D_BATCH_OP`, which counts in the texels of its array if it has one.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct BoxCopy {
-    /// The source, and then the target. Each is a type; and a pointer with its row length and layer height, or an array
-    /// with a position.
-    ends: [BoxEnd; 2],
-    extent: [u64; 3],
-    flags: [u32; 2],
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct BoxEnd {
-    kind: u32,
-    place: u64,
-    numbers: [u64; 3],
-}
-
-/// `CU_MEMCPY_OPERAND_TYPE_ARRAY`.
-const ARRAY: u32 = 2;
-
-fn copy_boxes(call: Call, count: usize, copies: In<BoxCopy>) -> Result {
-    let stream = Handle(call.word(if call.id() == id::cuMemcpy3DBatchAsync { 4 } else { 3 }));
-    (0..count).try_for_each(|index| {
-        let BoxCopy { ends, extent: [width, height, depth], .. } = copies.at(index).get()?;
-        let array = ends.iter().find(|end| end.kind == ARRAY).map(|end| array::find(Handle(end.place as usize)));
-        let unit = array.transpose()?.map_or(1, |array| array.texels.format.size());
-        let [from, to] = ends.map(|BoxEnd { kind, place, numbers: [x, y, z] }| match kind {
-            ARRAY => CopyEnd::in_array(Handle(place as usize), [x.saturating_mul(unit), y, z]),
-            _ => CopyEnd {
-                pitch: if x == 0 { width } else { x }.saturating_mul(unit),
-                rows: if y == 0 { height } else { y },
-                ..CopyEnd::linear(MemoryType::UNIFIED, place)
-            },
-        });
-        let copy = Copy3d { from, to, extent: [width.saturating_mul(unit), height, depth] };
-        call.copy(hooks::inner_layer(), &copy, Some(stream))
-    })
-}
-
-fn copy_all(call: Call, targets: In<u64>, sources: In<u64>, sizes: In<u64>, count: usize) -> Result {
-    let stream = Handle(call.word(if call.id() == id::cuMemcpyBatchAsync { 8 } else { 7 }));
-    (0..count).try_for_each(|index| {
-        let end = |all: In<u64>| all.at(index).get().map(|device| CopyEnd::linear(MemoryType::UNIFIED, device));
-        let copy = Copy3d { from: end(sources)?, to: end(targets)?, extent: [sizes.at(index).get()?, 1, 1] };
-        call.copy(hooks::inner_layer(), &copy, Some(stream))
-    })
+fn copy_all(call: Call) -> Result {
+    let (copies, stream) = Copy3d::batch(call)?;
+    copies.iter().try_for_each(|copy| call.copy(hooks::inner_layer(), copy, Some(stream)))
 }
 
 fn operate_all(Stream(stream): Stream, count: u32, operations: In<MemoryOperation>) -> Result {

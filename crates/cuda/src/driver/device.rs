@@ -3,10 +3,10 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use host::DriverError;
+use host::{DriverError, Handle};
 
 use super::{State, VERSION, arch, attributes, census, memory, state};
-use crate::abi::{Entry, Out, Text, entries};
+use crate::abi::{Entry, Out, Text, entries, fetch};
 use crate::error::{self, INVALID_DEVICE, INVALID_VALUE, NO_DEVICE, NOT_INITIALIZED, Result};
 use crate::{caller, process, stack};
 
@@ -25,12 +25,28 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuDeviceTotalMem_v2 => |bytes: Out<u64>, device| check(device).and_then(|()| bytes.set(memory::total())),
     cuDeviceGetAttribute => attribute,
     cuDeviceComputeCapability => compute_capability,
+    cuDeviceGetTexture1DLinearMaxWidth => |width: Out<u64>, _format: u32, _channels: u32, device| {
+        width.set(fetch(|value| attribute(value, LINEAR_TEXTURE_WIDTH, device))?.into())
+    },
+    cuDeviceGetExecAffinitySupport => |has: Out<i32>, _kind: u32, device| check(device).and_then(|()| has.set(0)),
+    cuDeviceGetHostAtomicCapabilities => |all: Out<u32>, _operations: usize, count: u32, device| {
+        check(device).and_then(|()| (0..count as usize).try_for_each(|index| all.at(index).set(0)))
+    },
+    // The device never runs short of memory behind the program's back, and the driver writes no log.
+    cuDeviceRegisterAsyncNotification =>
+        |device, _function: usize, _data: usize, handle| check(device).and_then(|()| new_handle(handle)),
+    cuDeviceUnregisterAsyncNotification => check,
+    cuLogsRegisterCallback => |_function: usize, _data: usize, handle: Out<Handle>| new_handle(handle).or(Ok(())),
+    cuLogsUnregisterCallback => || Ok(()),
+    cuLogsCurrent => |position: Out<u32>| position.set(0),
+    cuLogsDumpToMemory => |_position: usize, _buffer: usize, size: Out<usize>| size.set(0),
     cuProfilerStart | cuProfilerStop => started,
 ];
 
 const NAME: &str = "warpgrind virtual GPU";
-/// `CU_DEVICE_ATTRIBUTE_PCI_BUS_ID`.
+/// `CU_DEVICE_ATTRIBUTE_PCI_BUS_ID` and `_MAXIMUM_TEXTURE1D_LINEAR_WIDTH`.
 const BUS: u32 = 33;
+const LINEAR_TEXTURE_WIDTH: u32 = 69;
 
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -56,6 +72,10 @@ pub(super) fn index(device: i32) -> Result<usize> {
 
 fn slot(device: i32) -> Result<usize> {
     index(device).map(census::slot)
+}
+
+fn new_handle(out: Out<Handle>) -> Result {
+    out.set(state().new_handle())
 }
 
 fn init(flags: u32) -> Result {

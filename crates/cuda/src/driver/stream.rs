@@ -7,7 +7,7 @@ use host::Handle;
 use super::context::{Entered, enter, enter_or};
 use super::graph::{self, Operation};
 use super::{census, state};
-use crate::abi::{self, Call, Entry, In, Out, entries};
+use crate::abi::{self, Call, Entry, In, Layer, Out, entries};
 use crate::caller;
 use crate::error::{INVALID_HANDLE, INVALID_VALUE, Result};
 
@@ -24,6 +24,11 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamGetFlags => |stream, flags: Out<u32>| flags.set(enter()?.stream(stream)?.flags),
     cuStreamGetPriority => |stream, priority: Out<i32>| priority.set(enter()?.stream(stream)?.priority),
     cuStreamGetCtx => |stream, context: Out<Handle>| context.set(context_of(stream)?),
+    cuStreamGetCtx_v2 => |stream, context: Out<Handle>, green: Out<Handle>| {
+        green.offer(Handle(0));
+        context_of(stream).map(|own| context.offer(own))
+    },
+    cuStreamGetGreenCtx => |stream, green: Out<Handle>| check(stream).and_then(|()| green.set(Handle(0))),
     cuStreamGetDevice => |stream, device: Out<i32>| device.set(device_of(stream)? as i32),
     cuStreamGetId => |stream, id: Out<Handle>| check(stream).and_then(|()| id.set(stream)),
     cuCtxGetStreamPriorityRange => priority_range,
@@ -32,6 +37,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuEventCreate => create_event,
     cuEventDestroy | cuEventDestroy_v2 => |event| enter()?.state.events.remove(&event).map(drop).ok_or_else(stale),
     cuEventRecord => |event, stream| record(event, stream, 0),
+    cuCtxRecordEvent => |context, event| Layer::Backend.within(context, || record(event, abi::Stream(Handle(0)), 0)),
+    cuCtxWaitEvent => |context, event| Layer::Backend.within(context, || check_event(event)),
     cuEventRecordWithFlags => record,
     cuEventSynchronize | cuEventQuery =>
         |event| check_event(event).and_then(|()| graph::forbid_waiting_for_event(event)),

@@ -25,7 +25,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemPrefetchAsync => |call| pass_through(call, stream_at(call, 3)),
     cuMemPrefetchBatchAsync | cuMemDiscardAndPrefetchBatchAsync => |call| pass_through(call, stream_at(call, 7)),
     cuMemPrefetchAsync_v2 | cuMemDiscardBatchAsync => |call| pass_through(call, stream_at(call, 4)),
-    cuMemcpyDtoA_v2 | cuMemcpyAtoA_v2 => |call| pass_through(call, Handle(0)),
+    cuMemcpyAtoA_v2 => |call| pass_through(call, Handle(0)),
 ];
 
 /// `CU_STREAM_NON_BLOCKING`.
@@ -99,7 +99,7 @@ fn wait_for_event(call: Call, stream: Handle, event: Handle) -> Result {
     Ok(())
 }
 
-fn pass_through(call: Call, stream: Handle) -> Result {
+pub(super) fn pass_through(call: Call, stream: Handle) -> Result {
     call.forward()?;
     let queue = queue(call, stream);
     session().passed_through(queue);

@@ -1,23 +1,37 @@
 //! Calls that write memory or order streams in ways that no check follows.
 //!
-//! What they may write counts as defined, and what they may order counts as ordered.
+//! What they may write counts as defined, and what they may order counts as ordered. Copies have their bounds checked.
 
-use host::{Handle, Queue};
+use host::AccessKind::{self, Read, Write};
+use host::{Handle, Queue, Span};
 
-use super::stream::{queue, stream_at, wait_for_stream};
-use crate::abi::{Call, Entry, entries};
+use super::check_transfer;
+use super::stream::{pass_through, queue, stream_at, wait_for_stream};
+use crate::abi::{Call, Copy3d, Entry, entries};
 use crate::caller::Program;
 use crate::error::Result;
 use crate::process::session;
 
 pub const ENTRIES: &[Entry] = entries![Driver:
-    cuMemcpyAtoD_v2 => |call, to, _array: Handle, _offset: u64, size| writes(call, Handle(0), to, size),
-    cuMemcpyAtoH_v2 | cuMemcpyHtoA_v2 => |call| wait_for_stream(call, Handle(0)),
-    cuMemcpyAtoHAsync_v2 => |call, _: u64, _: Handle, _: u64, _: u64, stream| copies(call, stream),
-    cuMemcpyBatchAsync => |call| copies(call, stream_at(call, 8)),
-    cuMemcpyBatchAsync_v2 => |call| copies(call, stream_at(call, 7)),
-    cuMemcpy3DBatchAsync => |call| copies(call, stream_at(call, 4)),
-    cuMemcpy3DBatchAsync_v2 => |call| copies(call, stream_at(call, 3)),
+    cuMemcpyAtoD_v2 => |call, to, _array: Handle, _offset: u64, size| {
+        check_linear(Write, to, size).and_then(|()| writes(call, Handle(0), to, size))
+    },
+    cuMemcpyDtoA_v2 => |call, _array: Handle, _offset: u64, from, size| {
+        check_linear(Read, from, size).and_then(|()| pass_through(call, Handle(0)))
+    },
+    cuMemcpyAtoH_v2 => |call, to, _array: Handle, _offset: u64, size| {
+        check_linear(Write, to, size).and_then(|()| wait_for_stream(call, Handle(0)))
+    },
+    cuMemcpyHtoA_v2 => |call, _array: Handle, _offset: u64, from, size| {
+        check_linear(Read, from, size).and_then(|()| wait_for_stream(call, Handle(0)))
+    },
+    cuMemcpyAtoHAsync_v2 => |call, to, _array: Handle, _offset: u64, size, stream| {
+        check_linear(Write, to, size).and_then(|()| copies(call, stream))
+    },
+    cuMemcpyHtoAAsync_v2 => |call, _array: Handle, _offset: u64, from, size, stream| {
+        check_linear(Read, from, size).and_then(|()| pass_through(call, stream))
+    },
+    cuMemcpyBatchAsync | cuMemcpyBatchAsync_v2 | cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_v2 => batch,
     cuMemBatchDecompressAsync => |call| does_anything(call, stream_at(call, 4)),
     cuLaunchGridAsync => |call| does_anything(call, stream_at(call, 3)),
     cuLaunch | cuLaunchGrid | cuLaunchCooperativeKernelMultiDevice => |call| does_anything(call, Handle(0)),
@@ -28,6 +42,16 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuSignalExternalSemaphoresAsync | cuWaitExternalSemaphoresAsync => |call| orders(call, stream_at(call, 3)),
     cuIpcGetEventHandle | cuIpcOpenEventHandle | cuCtxRecordEvent | cuCtxWaitEvent | cuGreenCtxCreate => lose_order,
 ];
+
+fn check_linear(kind: AccessKind, pointer: u64, size: u64) -> Result {
+    check_transfer(&[Span { kind, pointer, offset: 0, size, on_device: false }])
+}
+
+fn batch(call: Call) -> Result {
+    let (all, stream) = Copy3d::batch(call)?;
+    all.iter().try_for_each(|copy| check_transfer(&copy.spans()))?;
+    copies(call, stream)
+}
 
 fn writes(call: Call, stream: Handle, start: u64, size: u64) -> Result {
     let queue = queue(call, stream);

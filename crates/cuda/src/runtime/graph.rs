@@ -4,7 +4,7 @@ use host::{AccessKind, Handle};
 
 use super::transfer::{Direction, Parameters3d, within_symbol};
 use super::version::by_version;
-use super::{registry, renamed};
+use super::{DRIVER, registry, renamed};
 use crate::abi::{Call, Copy3d, CopyNode, Entry, In, KernelNode, NodeHeader, NodeTarget, NodeType, Out, entries, id};
 use crate::error::Result;
 
@@ -103,6 +103,9 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
         copy_linear(target, to, within_symbol(symbol, offset, size, AccessKind::Read, way.from)?, size, way)
     },
     cudaGraphMemcpyNodeGetParams => describe_copy,
+    cudaGraphConditionalHandleCreate => |call: Call, _handle: usize, _graph: Handle, default, flags| {
+        call.with(2, DRIVER.context().0 as u64).with(3, default).with(4, flags).delegate(id::cuGraphConditionalHandleCreate)
+    },
     cudaGraphAddNode | cudaGraphAddNode_v2 | cudaGraphNodeSetParams | cudaGraphExecNodeSetParams => any,
 ];
 

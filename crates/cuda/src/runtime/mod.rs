@@ -55,8 +55,9 @@ const ERRORS: &[Entry] = entries![Plain:
 const WITH_DEFAULTS: &[Entry] = entries![Runtime:
     cudaStreamCreate => |stream: Out<Handle>| DRIVER.cuStreamCreate(stream, 0),
     cudaGetDriverEntryPoint => |call: Call, _name: usize, _function: usize, flags: u64, status: u64| {
-        call.with(2, crate::driver::VERSION.into()).with(3, flags).with(4, status).delegate(id::cuGetProcAddress_v2)
+        call.with(2, version::of_caller().into()).with(3, flags).with(4, status).delegate(id::cuGetProcAddress_v2)
     },
+    cudaRuntimeGetVersion => |out: Out<u32>| out.set(version::of_caller()),
     cudaEventCreate => |event: Out<Handle>| DRIVER.cuEventCreate(event, 0),
 ];
 
@@ -69,7 +70,7 @@ macro_rules! renamed {
 use renamed;
 
 const RENAMED: &[Entry] = renamed![
-    cudaDriverGetVersion | cudaRuntimeGetVersion => cuDriverGetVersion,
+    cudaDriverGetVersion => cuDriverGetVersion,
     cudaGetDeviceCount => cuDeviceGetCount,
     cudaGetDevice => cuCtxGetDevice,
     cudaGetDeviceFlags => cuCtxGetFlags,
@@ -88,6 +89,13 @@ const RENAMED: &[Entry] = renamed![
     cudaDeviceSetSharedMemConfig => cuCtxSetSharedMemConfig,
     cudaDeviceGetStreamPriorityRange => cuCtxGetStreamPriorityRange,
     cudaCtxResetPersistingL2Cache => cuCtxResetPersistingL2Cache,
+    cudaDeviceGetHostAtomicCapabilities => cuDeviceGetHostAtomicCapabilities,
+    cudaDeviceRegisterAsyncNotification => cuDeviceRegisterAsyncNotification,
+    cudaDeviceUnregisterAsyncNotification => cuDeviceUnregisterAsyncNotification,
+    cudaLogsRegisterCallback => cuLogsRegisterCallback,
+    cudaLogsUnregisterCallback => cuLogsUnregisterCallback,
+    cudaLogsCurrent => cuLogsCurrent,
+    cudaLogsDumpToMemory => cuLogsDumpToMemory,
     cudaProfilerStart => cuProfilerStart,
     cudaProfilerStop => cuProfilerStop,
 

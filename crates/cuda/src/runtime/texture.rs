@@ -7,8 +7,8 @@ use super::memory::Extent;
 use super::transfer::{Direction, Rows, Stream};
 use super::{DRIVER, renamed};
 use crate::abi::{
-    self, Argument, ArrayDescriptor, Call, Copy3d, CopyEnd, Entry, Format, In, Out, Resource, Role, TextureDescriptor,
-    Words, entries, fetch, id, resource,
+    self, Argument, ArrayDescriptor, Call, Copy3d, CopyEnd, Entry, Format, Id, In, Out, Resource, Role,
+    TextureDescriptor, Words, entries, fetch, id, resource,
 };
 use crate::caller;
 use crate::error::{INVALID_CHANNELS, INVALID_FILTER, INVALID_VALUE, Result};
@@ -16,6 +16,17 @@ use crate::error::{INVALID_CHANNELS, INVALID_FILTER, INVALID_VALUE, Result};
 pub const ENTRIES: &[Entry] = entries![Runtime:
     cudaMallocArray => |array, channels, width, height, flags| allocate(array, channels, [width, height, 0], flags),
     cudaFreeArray => |call: Call, array: u64| if array == 0 { Ok(()) } else { call.delegate(id::cuArrayDestroy) },
+    cudaFreeMipmappedArray =>
+        |call: Call, mipmap: u64| if mipmap == 0 { Ok(()) } else { call.delegate(id::cuMipmappedArrayDestroy) },
+    cudaGetTextureObjectResourceDesc => |call, out| read_resource(call, out, id::cuTexObjectGetResourceDesc),
+    cudaGetSurfaceObjectResourceDesc => |call, out| read_resource(call, out, id::cuSurfObjectGetResourceDesc),
+    cudaGetTextureObjectTextureDesc => read_description,
+    cudaDeviceGetTexture1DLinearMaxWidth => |width: Out<u64>, channels: In<Channels>, device| {
+        /// `CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH`.
+        const WIDTH: u32 = 69;
+        channels.get()?.format()?;
+        width.set(fetch(|value| DRIVER.cuDeviceGetAttribute(value, WIDTH, device))? as u64)
+    },
     cudaArrayGetInfo => info,
     cudaGetChannelDesc => |channels, array| info(channels, Out::NULL, Out::NULL, array),
     cudaCreateTextureObject => create_texture,
@@ -41,13 +52,18 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
     },
 ];
 
-pub const RENAMED: &[Entry] =
-    renamed![cudaDestroyTextureObject => cuTexObjectDestroy, cudaDestroySurfaceObject => cuSurfObjectDestroy];
+pub const RENAMED: &[Entry] = renamed![
+    cudaDestroyTextureObject => cuTexObjectDestroy,
+    cudaDestroySurfaceObject => cuSurfObjectDestroy,
+    cudaGetMipmappedArrayLevel => cuMipmappedArrayGetLevel,
+    cudaGetTextureObjectResourceViewDesc => cuTexObjectGetResourceViewDesc,
+];
 
 /// Entries with a struct that does not travel as words.
 pub const BY_VALUE: &[Entry] = &[
     Entry { id: id::cudaCreateChannelDesc, functions: [create_channels as *const (); 2] },
     Entry { id: id::cudaMalloc3DArray, functions: [allocate_3d as *const (); 2] },
+    Entry { id: id::cudaMallocMipmappedArray, functions: [allocate_mipmapped as *const (); 2] },
 ];
 
 const KINDS: [ChannelKind; 3] = [ChannelKind::Signed, ChannelKind::Unsigned, ChannelKind::Float];
@@ -114,6 +130,22 @@ extern "C" fn allocate_3d(array: Out<Handle>, channels: In<Channels>, Extent(ext
     abi::run(Role::Runtime, id::cudaMalloc3DArray, &|| allocate(array, channels, extent, flags))
 }
 
+extern "C" fn allocate_mipmapped(
+    out: Out<Handle>,
+    channels: In<Channels>,
+    Extent(extent): Extent,
+    levels: u32,
+    flags: u32,
+) -> usize {
+    abi::run(Role::Runtime, id::cudaMallocMipmappedArray, &|| {
+        DRIVER.cuMipmappedArrayCreate(
+            out,
+            In::to(&ArrayDescriptor { extent, format: channels.get()?.format()?, flags }),
+            levels,
+        )
+    })
+}
+
 fn allocate(array: Out<Handle>, channels: In<Channels>, extent: [u64; 3], flags: u32) -> Result {
     DRIVER.cuArray3DCreate_v2(array, In::to(&ArrayDescriptor { extent, format: channels.get()?.format()?, flags }))
 }
@@ -143,22 +175,54 @@ fn create_texture(call: Call, _: usize, resource: In<Resource<Channels>>, descri
         (for_driver(resource)?, description.get()?);
     let texel = match resource.kind {
         resource::ARRAY => Some(describe(Handle(resource.place as usize))?.1),
+        resource::MIPMAPPED => Some(
+            describe(fetch(|level| DRIVER.cuMipmappedArrayGetLevel(level, Handle(resource.place as usize), 0))?)?.1,
+        ),
         resource::PITCHED => resource.format.texel(),
         _ => None,
     };
-    if filter != 0 && given.reads_fractions == 0 && texel.is_some_and(|texel| texel.kind != ChannelKind::Float) {
+    let has_view = call.word(3) != 0;
+    if filter != 0
+        && !has_view
+        && given.reads_fractions == 0
+        && texel.is_some_and(|texel| texel.kind != ChannelKind::Float)
+    {
         return Err(caller::because(INVALID_FILTER, "integers are only filtered with `cudaReadModeNormalizedFloat`"));
     }
     let flags = [
         (given.reads_fractions == 0, TextureDescriptor::READ_AS_INTEGER),
         (given.has_normalized_coordinates != 0, TextureDescriptor::NORMALIZED_COORDINATES),
         (given.is_srgb != 0, TextureDescriptor::SRGB),
+        (given.lacks_trilinear_shortcut != 0, TextureDescriptor::NO_TRILINEAR_SHORTCUT),
         (given.is_seamless != 0, TextureDescriptor::SEAMLESS_CUBEMAP),
     ];
     let flags = flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum();
     let descriptor = TextureDescriptor { addressing, filter, flags, mipmapping, border };
     let call = call.with(1, In::to(&resource).address() as u64).with(2, In::to(&descriptor).address() as u64);
     call.delegate(id::cuTexObjectCreate)
+}
+
+fn read_resource(call: Call, out: Out<Resource<Channels>>, entry: Id) -> Result {
+    let Resource::<Format> { kind, place, format, sizes } =
+        fetch(|own| call.with(0, own.address() as u64).delegate(entry))?;
+    out.set(Resource { kind, place, format: Channels::of(format.texel().unwrap_or_default()), sizes })
+}
+
+fn read_description(call: Call, out: Out<Description>) -> Result {
+    let TextureDescriptor { addressing, filter, flags, mipmapping, border } =
+        fetch(|own| call.with(0, own.address() as u64).delegate(id::cuTexObjectGetTextureDesc))?;
+    let has = |flag| u32::from(flags & flag != 0);
+    out.set(Description {
+        addressing,
+        filter,
+        reads_fractions: 1 - has(TextureDescriptor::READ_AS_INTEGER),
+        is_srgb: has(TextureDescriptor::SRGB),
+        border,
+        has_normalized_coordinates: has(TextureDescriptor::NORMALIZED_COORDINATES),
+        mipmapping,
+        lacks_trilinear_shortcut: has(TextureDescriptor::NO_TRILINEAR_SHORTCUT),
+        is_seamless: has(TextureDescriptor::SEAMLESS_CUBEMAP),
+    })
 }
 
 /// Copies a run of bytes that goes on from row to row: the rest of its first row, whole rows, and what is left.

@@ -12,12 +12,19 @@ use crate::stack;
 /// The version of the shared runtime's symbols, and an entry that only the static runtime of CUDA 12 has.
 const MARKS_OF_CUDA_12: [&[u8]; 2] = [b"libcudart.so.12\0", b"cudaGetDeviceProperties_v2\0"];
 
+const LAST_OF_CUDA_12: u32 = 12090;
+
 /// By the path of each binary that has asked.
 static KNOWN: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
 
 /// Passes the call on to the driver's entry that has its parameters in the caller's runtime.
 pub fn by_version(call: Call, in_cuda_12: Id, in_cuda_13: Id) -> Result {
     call.delegate(if caller_has_cuda_12() { in_cuda_12 } else { in_cuda_13 })
+}
+
+/// Only the major version of CUDA 12 can be told. It gets the last minor one.
+pub(super) fn of_caller() -> u32 {
+    if caller_has_cuda_12() { LAST_OF_CUDA_12 } else { crate::driver::VERSION }
 }
 
 pub fn caller_has_cuda_12() -> bool {

@@ -9,6 +9,7 @@ pub enum SystemCall {
     Free,
     Printf,
     AssertFail,
+    SetCondition,
     Mark(Mark),
 }
 
@@ -21,6 +22,7 @@ impl SystemCall {
             "free" => Some(SystemCall::Free),
             "vprintf" => Some(SystemCall::Printf),
             "__assertfail" => Some(SystemCall::AssertFail),
+            "cudaGraphSetConditional" => Some(SystemCall::SetCondition),
             _ => Mark::of(function).map(SystemCall::Mark),
         }
     }
@@ -33,7 +35,7 @@ impl SystemCall {
             SystemCall::Mark(Mark::Allocated) => Some("__wg_mark_allocated"),
             SystemCall::Mark(Mark::Freed) => Some("__wg_mark_freed"),
             SystemCall::Mark(Mark::Defined) => Some("__wg_mark_defined"),
-            SystemCall::Printf | SystemCall::AssertFail => None,
+            SystemCall::Printf | SystemCall::AssertFail | SystemCall::SetCondition => None,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Their texels lie in ordinary global memory, and each one that an instruction needs is read or written with the
 //! checks of a load or a store.
 
+mod detail;
 mod fetch;
 mod sample;
 mod surface;
@@ -20,7 +21,7 @@ use crate::texture::Texture;
 use crate::undefined::{self, Flow, Mark};
 
 pub const MODIFIERS: &str = "1d 2d 3d a1d a2d cube acube base level grad r g b a trap clamp zero ca cg cs cv wb wt \
-                             width height depth";
+                             width height depth array_size num_mipmap_levels num_samples normalized_coords filter_mode p";
 
 /// The most bytes that a texel or a surface access has.
 const LARGEST: usize = 16;
@@ -132,13 +133,29 @@ fn site(kind: AccessKind, size: u32, align: u32) -> Site {
 }
 
 fn query(lowering: &mut Lowering, instruction: &Instruction) -> Result {
-    let axis = ["width", "height", "depth"].iter().position(|name| instruction.mnemonic.has(name));
-    let (Some(axis), [to, Operand::Address(object, 0), ..]) = (axis, instruction.operands.as_slice()) else {
-        return unsupported("only an object's width, height and depth are implemented");
+    /// Each is given the level of detail.
+    const QUESTIONS: [(&str, fn(&Texture, usize) -> u64); 8] = [
+        ("width", |texture, level| texture.extent_at(level)[0]),
+        ("height", |texture, level| texture.extent_at(level)[1]),
+        ("depth", |texture, level| texture.extent_at(level)[2]),
+        ("array_size", |texture, _| if texture.has_layers { texture.extent[2] } else { 0 }),
+        ("num_mipmap_levels", |texture, _| texture.level_count() as u64),
+        ("num_samples", |_, _| 0),
+        ("normalized_coords", |texture, _| texture.sampler.has_normalized_coordinates.into()),
+        ("filter_mode", |texture, _| texture.sampler.is_filtered.into()),
+    ];
+    let question = QUESTIONS.into_iter().find(|(name, _)| instruction.mnemonic.has(name));
+    let (Some((_, answer)), [to, Operand::Address(object, 0), level @ ..]) =
+        (question, instruction.operands.as_slice())
+    else {
+        return unsupported("this question about an object is not implemented");
     };
+    let level = level.first().map_or(Ok(Value::constant(0)), |level| lowering.input(level, Type::U32))?;
     let (object, to) = (lowering.input(object, Type::U64)?, lowering.output(to, Type::U32)?);
-    emit(lowering, (&[object], 1), &[to], move |cx, _, texture, results| {
-        lanes(cx.mask).for_each(|lane| results.values[0][lane] = texture.extent[axis]);
+    emit(lowering, (&[object, level], 2), &[to], move |cx, op, texture, results| {
+        for lane in lanes(cx.mask) {
+            results.values[0][lane] = answer(texture, cx.registers.lane(op.ins[1], lane) as u32 as usize);
+        }
     });
     Ok(())
 }

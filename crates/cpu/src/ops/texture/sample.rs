@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::texture::{Addressing, Texture};
 
 /// Hardware keeps eight bits of a weight's fraction.
-const WEIGHT_STEPS: u32 = 256;
+pub const WEIGHT_STEPS: u32 = 256;
 
 /// A texel's address, or `None` for the border; and its weight.
 pub type Tap = (Option<NonZeroU64>, f32);

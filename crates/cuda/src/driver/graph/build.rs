@@ -2,6 +2,7 @@
 
 use host::Handle;
 
+use super::condition::{self, Conditional};
 use super::{Graph, Kernel, Lease, Operation, freeing, here, invalid, with_graphs};
 use crate::abi::{
     AllocationNode, Copy3d, CopyNode, EdgeData, Entry, FillNode, In, KernelNode, LaunchAttribute, LaunchRequest,
@@ -32,6 +33,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuGraphAddMemAllocNode => allocate,
     cuGraphAddMemFreeNode => free,
     cuGraphAddNode | cuGraphAddNode_v2 | cuGraphNodeSetParams | cuGraphExecNodeSetParams => any,
+    cuGraphConditionalHandleCreate => condition::create,
     cuGraphKernelNodeSetAttribute => set_attribute,
     cuGraphKernelNodeCopyAttributes => |to, from| {
         let attributes = with_kernel(from, |kernel| kernel.attributes.clone())?;
@@ -118,6 +120,10 @@ fn any(target: NodeTarget, header: In<NodeHeader>) -> Result {
         NodeType::RECORD => record(target, own.cast().get()?),
         NodeType::ALLOCATE => allocate(target, Out::from_word(own.address() as u64)),
         NodeType::FREE => free(target, own.cast().get()?),
+        NodeType::CONDITIONAL if matches!(target, NodeTarget::New { .. }) => {
+            put(target, Operation::Conditional(Conditional::new(Out::from_word(own.address() as u64))?))
+        }
+        NodeType::CONDITIONAL => Err(invalid("a conditional node cannot be changed")),
         NodeType(kind) => Err(process::gap(
             format!("the program adds a graph node of type {kind}, which is not implemented"),
             process::USE_A_GPU,
@@ -135,9 +141,7 @@ impl super::Graphs {
         };
         let mut nodes = self.graphs.get(&graph).into_iter().flat_map(Graph::nodes);
         is_here
-            || nodes.any(
-                |(_, node)| matches!(node.operation, Operation::Child(child) if self.would_hold_itself(child, target)),
-            )
+            || nodes.any(|(_, node)| node.operation.graphs().iter().any(|&child| self.would_hold_itself(child, target)))
     }
 }
 

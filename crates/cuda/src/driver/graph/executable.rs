@@ -6,6 +6,7 @@ use std::sync::Arc;
 use host::Handle;
 use rustc_hash::FxHashMap;
 
+use super::condition::Condition;
 use super::resources::References;
 use super::{Graphs, Operation, capture, invalid, replay, stale, with_graphs};
 use crate::abi::{Entry, Out, Stream, entries};
@@ -45,13 +46,15 @@ pub(super) struct Executable {
 pub(super) struct Plan {
     pub steps: Vec<Step>,
     references: References,
+    conditions: Vec<Arc<Condition>>,
 }
 
 #[derive(Clone)]
 pub(super) struct Step {
     node: Handle,
     pub operation: Operation,
-    pub child: Option<Plan>,
+    /// For each graph that its operation holds.
+    pub children: Vec<Plan>,
     /// Earlier steps, in ascending order.
     pub after: Vec<usize>,
     pub site: Site,
@@ -84,13 +87,20 @@ impl Graphs {
     }
 
     pub(super) fn change_step(&mut self, executable: Handle, node: Handle, new: Operation, site: Site) -> Result {
-        let child = if let Operation::Child(child) = new { Some(self.plan(child)?) } else { None };
+        let children = self.plans_within(&new)?;
         self.discard(new.clone());
         let step = self.step(executable, node)?;
         step.operation.change(new)?;
         step.site = site;
-        let updated = step.child.as_mut().zip(child).map_or(Ok(()), |(old, new)| old.update(new));
+        let updated = step.children.iter_mut().zip(children).try_for_each(|(old, new)| old.update(new));
         updated.map_err(|_| invalid("the child graph has another shape than the one that it replaces"))
+    }
+
+    fn plans_within(&self, operation: &Operation) -> Result<Vec<Plan>> {
+        if let Operation::Conditional(_) = operation {
+            operation.graphs().iter().try_for_each(|&body| self.check_body(body))?;
+        }
+        operation.graphs().iter().map(|&graph| self.plan(graph)).collect()
     }
 
     /// Of the nodes that are ready, the oldest goes first. So a captured graph runs in the order of its calls.
@@ -109,14 +119,14 @@ impl Graphs {
                 *count -= 1;
                 ready.extend((*count == 0).then_some(dependent.0));
             }
-            let child = if let Operation::Child(child) = node.operation { Some(self.plan(child)?) } else { None };
+            let children = self.plans_within(&node.operation)?;
             let mut after: Vec<usize> = node.after.iter().map(|before| places[before]).collect();
             after.sort_unstable();
             places.insert(handle, steps.len());
             steps.push(Step {
                 node: handle,
                 operation: node.operation,
-                child,
+                children,
                 after,
                 site: node.site,
                 is_enabled: true,
@@ -125,15 +135,21 @@ impl Graphs {
         if steps.len() < graph.nodes.len() {
             return Err(invalid("the graph's dependencies form a cycle"));
         }
-        Ok(Plan { steps, references: graph.references.clone() })
+        Ok(Plan { steps, references: graph.references.clone(), conditions: graph.conditions.clone() })
     }
 }
 
 impl Plan {
     fn find(&mut self, node: Handle) -> Option<&mut Step> {
-        self.steps
-            .iter_mut()
-            .find_map(|step| if step.node == node { Some(step) } else { step.child.as_mut()?.find(node) })
+        self.steps.iter_mut().find_map(|step| {
+            if step.node == node { Some(step) } else { step.children.iter_mut().find_map(|child| child.find(node)) }
+        })
+    }
+
+    /// Gives its conditions, and those of the graphs within it, their defaults.
+    pub fn begin_launch(&self) {
+        self.conditions.iter().for_each(|condition| condition.begin_launch());
+        self.steps.iter().flat_map(|step| &step.children).for_each(Plan::begin_launch);
     }
 
     /// Takes the parameters of a plan of the same shape. After a mismatch it is only fit to be dropped.
@@ -141,16 +157,16 @@ impl Plan {
         if self.steps.len() != new.steps.len() {
             return Err((TOPOLOGY_CHANGED, Handle(0)));
         }
-        self.references = new.references;
+        (self.references, self.conditions) = (new.references, new.conditions);
         for (old, new) in self.steps.iter_mut().zip(new.steps) {
-            if old.after != new.after {
+            if old.after != new.after || old.children.len() != new.children.len() {
                 return Err((TOPOLOGY_CHANGED, new.node));
             }
             if old.operation.kind() != new.operation.kind() {
                 return Err((TYPE_CHANGED, new.node));
             }
             (old.operation, old.site) = (new.operation, new.site);
-            old.child.as_mut().zip(new.child).map_or(Ok(()), |(old, new)| old.update(new))?;
+            old.children.iter_mut().zip(new.children).try_for_each(|(old, new)| old.update(new))?;
         }
         Ok(())
     }

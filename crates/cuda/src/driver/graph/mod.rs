@@ -5,6 +5,7 @@
 
 mod build;
 mod capture;
+mod condition;
 mod executable;
 mod operation;
 mod query;
@@ -12,7 +13,7 @@ mod replay;
 mod resources;
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use host::{Caller, DriverError, Handle};
 use parking_lot::Mutex;
@@ -26,7 +27,7 @@ pub use self::resources::{Lease, free, freeing};
 use super::{invalid, state};
 use crate::abi::Entry;
 use crate::caller::{self, Program, Site};
-use crate::error::Result;
+use crate::error::{NOT_SUPPORTED, Result};
 
 pub const BUILDING: &[Entry] = build::ENTRIES;
 pub const CAPTURING: &[Entry] = capture::ENTRIES;
@@ -52,6 +53,7 @@ struct Graph {
     /// By handle, and so oldest first.
     nodes: BTreeMap<usize, Node>,
     references: resources::References,
+    conditions: Vec<Arc<condition::Condition>>,
 }
 
 #[derive(Clone)]
@@ -122,9 +124,15 @@ impl Graphs {
     }
 
     fn duplicate(&mut self, graph: Handle) -> Result<Handle> {
-        let Graph { nodes, references } = self.graph(graph)?.clone();
+        let Graph { nodes, references, conditions } = self.graph(graph)?.clone();
+        if nodes.values().any(|node| matches!(node.operation, Operation::Conditional(_))) {
+            return Err(caller::because(
+                NOT_SUPPORTED,
+                "a graph with conditional nodes cannot be cloned or be a child",
+            ));
+        }
         let renamed: FxHashMap<usize, Handle> = nodes.keys().map(|&old| (old, state().new_handle())).collect();
-        let mut copy = Graph { nodes: BTreeMap::new(), references };
+        let mut copy = Graph { nodes: BTreeMap::new(), references, conditions };
         for (old, mut node) in nodes {
             node.after.iter_mut().for_each(|before| *before = renamed[&before.0]);
             if let Operation::Child(child) = &mut node.operation {
@@ -143,9 +151,9 @@ impl Graphs {
         Ok(())
     }
 
-    /// A node owns its child graph.
+    /// A node owns its child graph or its bodies.
     fn discard(&mut self, operation: Operation) {
-        if let Operation::Child(child) = operation {
+        for &child in operation.graphs() {
             _ = caller::quietly(|| self.destroy(child));
         }
     }

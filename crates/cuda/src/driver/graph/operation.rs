@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use host::Handle;
 
+use super::condition::Conditional;
 use super::{Lease, invalid};
 use crate::abi::{
     Call, Copy3d, FillNode, Id, In, KernelNode, LaunchAttribute, LaunchConfig, LaunchRequest, Layer, NodeType, id,
@@ -21,6 +22,7 @@ pub enum Operation {
     /// A function and its argument.
     Host([usize; 2]),
     Child(Handle),
+    Conditional(Conditional),
     Empty,
     Wait(Handle),
     Record(Handle),
@@ -71,11 +73,21 @@ impl Operation {
             Self::Fill(_) => NodeType::FILL,
             Self::Host(_) => NodeType::HOST,
             Self::Child(_) => NodeType::CHILD,
+            Self::Conditional(_) => NodeType::CONDITIONAL,
             Self::Empty => NodeType::EMPTY,
             Self::Wait(_) => NodeType::WAIT,
             Self::Record(_) => NodeType::RECORD,
             Self::Allocate(_) => NodeType::ALLOCATE,
             Self::Free(_) => NodeType::FREE,
+        }
+    }
+
+    /// The graphs that it holds.
+    pub(super) fn graphs(&self) -> &[Handle] {
+        match self {
+            Self::Child(child) => std::slice::from_ref(child),
+            Self::Conditional(conditional) => &conditional.bodies,
+            _ => &[],
         }
     }
 
@@ -99,7 +111,7 @@ impl Operation {
         Ok(std::mem::replace(self, new))
     }
 
-    /// A child graph is the caller's to run.
+    /// The graphs that it holds are the caller's to run.
     pub(super) fn perform(&self, layer: Layer, stream: Handle) -> Result {
         match self {
             Self::Kernel(kernel) => kernel.launch(layer, stream),
@@ -114,7 +126,7 @@ impl Operation {
                 Call::of(entry, words.map(|word| word as usize)).pass(layer, entry)
             }
             Self::Host([function, data]) => layer.cuLaunchHostFunc(stream, *function, *data),
-            Self::Child(_) | Self::Empty => Ok(()),
+            Self::Child(_) | Self::Conditional(_) | Self::Empty => Ok(()),
             Self::Wait(event) => layer.cuStreamWaitEvent(stream, *event, 0),
             Self::Record(event) => layer.cuEventRecord(*event, stream),
             Self::Allocate(lease) => {

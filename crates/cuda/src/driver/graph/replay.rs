@@ -5,6 +5,7 @@
 
 use host::{Handle, Session};
 
+use super::Operation;
 use super::executable::{Plan, Step};
 use crate::abi::{Layer, fetch};
 use crate::driver::stream::{self, NON_BLOCKING};
@@ -16,6 +17,7 @@ use crate::process::session;
 pub fn launch(executable: Handle, plan: &Plan, stream: Handle) -> Result {
     // Each launch comes after the last of the same executable, whichever stream that was in.
     wait(stream, executable);
+    plan.begin_launch();
     let done = run(plan, stream);
     record(executable, stream);
     // As on hardware, only a later call hears that a kernel has died.
@@ -50,10 +52,11 @@ fn run(plan: &Plan, stream: Handle) -> Result {
 }
 
 fn perform(step: &Step, stream: Handle) -> Result {
-    match &step.child {
+    match &step.operation {
         _ if !step.is_enabled => Ok(()),
-        Some(child) => run(child, stream),
-        None => {
+        Operation::Child(_) => run(&step.children[0], stream),
+        Operation::Conditional(conditional) => conditional.run(|body| run(&step.children[body], stream)),
+        _ => {
             let work = |stream| step.site.answer_for(|| step.operation.perform(hooks::inner_layer(), stream));
             match (census::count() > 1).then(|| step.operation.context()).flatten() {
                 Some(context) => in_context(context, stream, work),
