@@ -11,9 +11,9 @@ mod format;
 mod forms;
 mod kernel;
 mod recording;
+#[cfg(test)]
 mod summary;
 mod tolerance;
 mod values;
 
 pub use command::main;
-pub use summary::table;

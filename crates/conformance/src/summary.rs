@@ -1,9 +1,24 @@
 //! Counts the forms, for the manual.
 
+use std::fs;
+
 use crate::forms::FAMILIES;
 
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/conformance.md");
+
+#[test]
+fn the_manual_counts_the_forms() {
+    let old = fs::read_to_string(PAGE).unwrap();
+    let (before, rest) = old.split_once("| Family |").unwrap();
+    let new = format!("{before}{}\n{}", table(), rest.split_once("\n\n").unwrap().1);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return fs::write(PAGE, new).unwrap();
+    }
+    assert!(old == new, "the table is stale; run this test with UPDATE_DOCS=1");
+}
+
 /// A Markdown table with a row for each family.
-pub fn table() -> String {
+fn table() -> String {
     let mut text =
         "| Family | Instructions | Forms | Bit for bit | Cases of each |\n|---|---|--:|--:|--:|\n".to_owned();
     let (mut total, mut total_exact) = (0, 0);

@@ -67,6 +67,27 @@ fn rules_are_exact_where_code_relies_on_it() {
 }
 
 #[test]
+fn parts_that_are_not_selected_do_not_matter() {
+    let low_byte = "and.b32 %r3, %r3, 0xFF;";
+    assert_eq!(shadow(&format!("{low_byte} vadd.u32.u32.u32 %r4, %r3.b1, %r3.h1;")), 0);
+    assert_eq!(shadow(&format!("{low_byte} vadd4.u32.u32.u32 %r4, %r3.b1023, %t, %r3;")), 0xFF << 16);
+    assert_eq!(shadow(&format!("{low_byte} vadd4.u32.u32.u32.add %r4.b321, %r3, %t, 0;")), 0);
+    assert_eq!(shadow("vmax.u32.u32.u32 %r4.b1, %t, %t, %r3;"), !0xFF00);
+    assert_eq!(shadow("cvt.pack.sat.u8.s32.b32 %r4, %t, %t, %r3;"), 0xFFFF << 16);
+}
+
+#[test]
+fn only_the_selected_metadata_of_a_sparse_product_matters() {
+    let product = |selector| {
+        shadow(&format!(
+            "and.b32 %r5, %t, 3; setp.eq.u32 %p1, %r5, 1; selp.b32 %r3, %r3, 0x44444444, %p1;
+             mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {{%r4, %r5}}, {{%t, %t}}, {{%t, %t}}, {{%t, %t}}, %r3, {selector};"
+        ))
+    };
+    assert_eq!([0, 1, 2].map(product), [0, !0, 0]);
+}
+
+#[test]
 fn a_condition_is_reported_only_if_an_effect_hangs_on_it() {
     assert_eq!(uses("", &format!("{CONDITION} @%p1 st.global.u32 [%own], 1;")), [Some(Effect::Store)]);
     assert_eq!(uses("", &format!("{CONDITION} @!%p1 bra A; red.global.add.u32 [%own], 1; A:")), [Some(Effect::Atomic)]);

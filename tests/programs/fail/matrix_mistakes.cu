@@ -15,6 +15,11 @@ __device__ float sink[256];
                "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0,%1,%2,%3}, %4, %5, 0, 1, 1, 0, 0;"          \
                "wgmma.commit_group.sync.aligned;"                                                                 \
                : "=f"(d.x), "=f"(d.y), "=f"(d.z), "=f"(d.w) : DESCRIBE(0), DESCRIBE(b) : "memory")
+#define MULTIPLY_SPARSE(d, b)                                                                                     \
+  asm volatile("wgmma.fence.sync.aligned;"                                                                        \
+               "wgmma.mma_async.sp.sync.aligned.m64n8k32.f32.f16.f16 {%0,%1,%2,%3}, %4, %5, %6, 0, 0, 1, 1, 0, 0;" \
+               "wgmma.commit_group.sync.aligned;"                                                                 \
+               : "=f"(d.x), "=f"(d.y), "=f"(d.z), "=f"(d.w) : DESCRIBE(0), DESCRIBE(b), "r"(0x44444444) : "memory")
 #define WAIT() asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory")
 
 __device__ void fill(int count) {
@@ -37,6 +42,15 @@ __global__ void operand_past_the_end() {
   float4 d;
   fill(144);
   MULTIPLY(d, 136);  //~ out-of-bounds
+  WAIT();
+  sink[threadIdx.x] = d.x;
+}
+
+// B would fit if the product were dense, but it takes twice as many pieces.
+__global__ void sparse_operand_past_the_end() {
+  float4 d;
+  fill(144);
+  MULTIPLY_SPARSE(d, 128);  //~ out-of-bounds
   WAIT();
   sink[threadIdx.x] = d.x;
 }
@@ -71,7 +85,8 @@ __global__ void overwritten_before_the_wait() {
 
 int main() {
   for (auto kernel : {row_past_the_end,  stride_too_long}) kernel<<<1, 32, 144 * 16>>>();
-  for (auto kernel : {operand_past_the_end, column_never_written, barrier_missing, overwritten_before_the_wait})
+  for (auto kernel : {operand_past_the_end, sparse_operand_past_the_end, column_never_written, barrier_missing,
+                      overwritten_before_the_wait})
     kernel<<<1, 128, 144 * 16>>>();
   cudaDeviceSynchronize();
 }

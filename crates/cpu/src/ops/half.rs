@@ -11,6 +11,18 @@ use super::wrong_type;
 use crate::code::Handler;
 use crate::lower::Result;
 
+/// An inexact sum gets an odd last bit, so that rounding it again is as good as rounding once.
+macro_rules! sum_to_odd {
+    ($T:ty, $a:expr, $b:expr) => {{
+        let (a, b): ($T, $T) = ($a, $b);
+        let sum = a + b;
+        let lost = (a - (sum - (sum - a))) + (b - (sum - a));
+        let toward_zero =
+            select_unpredictable((lost < 0.0) == (sum < 0.0), sum.to_bits(), sum.to_bits().wrapping_sub(1));
+        select_unpredictable(lost.abs() > 0.0, <$T>::from_bits(toward_zero | 1), sum)
+    }};
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Half,
@@ -47,9 +59,15 @@ impl Format {
         }
     }
 
+    /// Single precision holds any product of halves, but not of `bf16`.
     #[inline(always)]
     fn multiply_add(self, a: u32, b: u32, c: u32) -> u32 {
-        self.bits(sum_to_odd(self.value(a.into()) * self.value(b.into()), self.value(c.into()))) as u32
+        match self {
+            Format::Half => to_half(sum_to_odd!(f32, from_half(a) * from_half(b), from_half(c))),
+            Format::Brain => {
+                self.bits(sum_to_odd!(f64, self.value(a.into()) * self.value(b.into()), self.value(c.into()))) as u32
+            }
+        }
     }
 
     fn fraction_bits(self) -> u32 {
@@ -103,27 +121,22 @@ pub fn to_brain(value: f32) -> u32 {
     select_unpredictable(value.is_nan(), NAN, bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16)
 }
 
-/// An inexact sum gets an odd last bit, so that rounding it again is as good as rounding once.
-#[inline(always)]
-fn sum_to_odd(a: f64, b: f64) -> f64 {
-    let sum = a + b;
-    let lost = (a - (sum - (sum - a))) + (b - (sum - a));
-    let is_inexact = lost.abs() > 0.0;
-    f64::from_bits((sum.to_bits() - u64::from(is_inexact & ((lost < 0.0) != (sum < 0.0)))) | u64::from(is_inexact))
-}
-
 /// Vectorised arithmetic on pairs. For one operation, single precision is wide enough for rounding twice to be exact.
-fn common(opcode: Opcode, format: Format) -> Option<Handler> {
+fn common(opcode: Opcode, format: Format, is_pair: bool) -> Option<Handler> {
     macro_rules! pairs {
         ($from:ident, $to:ident, $operator:tt) => {
             binary(|a: u32, b: u32| $to($from(a >> 16) $operator $from(b >> 16)) << 16 | $to($from(a) $operator $from(b)))
         };
     }
     macro_rules! fused {
-        ($format:expr) => {
-            ternary(|a: u32, b: u32, c: u32| {
-                $format.multiply_add(a >> 16, b >> 16, c >> 16) << 16 | $format.multiply_add(a, b, c)
-            })
+        ($format:expr, $is_pair:literal) => {
+            ternary(
+                #[inline(always)]
+                |a: u32, b: u32, c: u32| {
+                    let high = if $is_pair { $format.multiply_add(a >> 16, b >> 16, c >> 16) } else { 0 };
+                    high << 16 | $format.multiply_add(a, b, c)
+                },
+            )
         };
     }
     macro_rules! negated {
@@ -132,8 +145,10 @@ fn common(opcode: Opcode, format: Format) -> Option<Handler> {
         };
     }
     Some(match (opcode, format) {
-        (Opcode::Fma, Format::Half) => fused!(Format::Half),
-        (Opcode::Fma, Format::Brain) => fused!(Format::Brain),
+        (Opcode::Fma, Format::Half) if is_pair => fused!(Format::Half, true),
+        (Opcode::Fma, Format::Half) => fused!(Format::Half, false),
+        (Opcode::Fma, Format::Brain) if is_pair => fused!(Format::Brain, true),
+        (Opcode::Fma, Format::Brain) => fused!(Format::Brain, false),
         (Opcode::Neg, Format::Half) => negated!(from_half, to_half),
         (Opcode::Neg, Format::Brain) => negated!(from_brain, to_brain),
         (Opcode::Add, Format::Half) => pairs!(from_half, to_half, +),
@@ -165,7 +180,7 @@ pub fn handler(mnemonic: &Mnemonic, ty: Type) -> Result<Handler> {
             Add => a + b,
             Sub => a - b,
             Mul => a * b,
-            Fma => sum_to_odd(a * b, c),
+            Fma => sum_to_odd!(f64, a * b, c),
             Neg => -a,
             Abs => a.abs(),
             Ex2 => a.exp2(),
@@ -185,7 +200,7 @@ pub fn handler(mnemonic: &Mnemonic, ty: Type) -> Result<Handler> {
     };
     let run =
         scalar(move |[a, b, c, ..]| one([a, b, c]) | if is_pair { one([a >> 16, b >> 16, c >> 16]) << 16 } else { 0 });
-    let run = common(opcode, format).filter(|_| !(ftz || sat || relu || oob)).unwrap_or(run);
+    let run = common(opcode, format, is_pair).filter(|_| !(ftz || sat || relu || oob)).unwrap_or(run);
     Ok(if is_pair { run.by(Rule::Parts(16)) } else { run })
 }
 
