@@ -194,7 +194,11 @@ fn is_routine(id: Id, error: DriverError) -> bool {
     );
     let is_probe = error == error::NOT_FOUND && !matches!(id, id::cuModuleGetFunction | id::cudaLibraryGetKernel);
     let is_retried = error == error::INVALID_CONTEXT && EXPECTS_RETRIES.load(Relaxed);
+    // Nothing but a try tells which pool an exported pointer belongs to.
+    let is_other_pool =
+        error == error::INVALID_VALUE && matches!(id, id::cuMemPoolImportPointer | id::cudaMemPoolImportPointer);
     is_query
+        || is_other_pool
         || is_retried
         || is_probe
         || matches!(

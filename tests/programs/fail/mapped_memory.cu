@@ -57,7 +57,12 @@ int main() {
     int *data = reinterpret_cast<int *>(start), out[2];
     size_t count = granule / sizeof(int);
     grow(0);
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
     DRIVER(cuStreamWriteValue32, stream, start, 41, 0);
+    assert(!cudaStreamEndCapture(stream, &graph) && !cudaGraphInstantiate(&executable, graph));
+    assert(!cudaGraphLaunch(executable, stream));
     DRIVER(cuStreamWaitValue32, stream, start, 40, CU_STREAM_WAIT_VALUE_GEQ);
     grow(granule);
     move<<<1, 1, 0, stream>>>(data, 0, count);

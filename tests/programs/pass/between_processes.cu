@@ -25,7 +25,7 @@ __global__ void twice_if_positive(int *out, const int *in) {
 struct Offer {
   cudaIpcMemHandle_t input, output;
   cudaIpcEventHandle_t ready;
-  cudaMemPoolPtrExportData pooled;
+  cudaMemPoolPtrExportData pooled, of_other_pool;
 };
 
 // An offer with two descriptors, as it goes through a socket.
@@ -68,6 +68,7 @@ void child(int socket) {
   CUmemGenericAllocationHandle memory;
   auto descriptor = [&](int index) { return reinterpret_cast<void *>(long(letter.descriptors()[index])); };
   OK(cudaMemPoolImportFromShareableHandle(&pool, descriptor(0), cudaMemHandleTypePosixFileDescriptor, 0));
+  assert(cudaMemPoolImportPointer((void **)&pooled, pool, &letter.offer.of_other_pool) == cudaErrorInvalidValue);
   OK(cudaMemPoolImportPointer((void **)&pooled, pool, &letter.offer.pooled));
   DRIVER(cuMemImportFromShareableHandle, &memory, descriptor(1), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
   close(letter.descriptors()[1]);
@@ -86,7 +87,7 @@ void child(int socket) {
 void parent(int socket) {
   Letter letter = {};
   *CMSG_FIRSTHDR(&letter.header) = {CMSG_LEN(2 * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-  int *input, *output, *pooled, status;
+  int *input, *output, *pooled, *unrelated, status;
   cudaEvent_t ready;
   OK(cudaMalloc(&input, BYTES));
   OK(cudaMalloc(&output, 1 << 20));
@@ -96,6 +97,10 @@ void parent(int socket) {
 
   cudaMemPool_t pool;
   cudaMemPoolProps wanted = {cudaMemAllocationTypePinned, cudaMemHandleTypePosixFileDescriptor, {cudaMemLocationTypeDevice}};
+  OK(cudaMemPoolCreate(&pool, &wanted));
+  OK(cudaMallocFromPoolAsync(&unrelated, BYTES, pool, 0));
+  OK(cudaMemPoolExportToShareableHandle(letter.descriptors(), pool, wanted.handleTypes, 0));
+  OK(cudaMemPoolExportPointer(&letter.offer.of_other_pool, unrelated));
   OK(cudaMemPoolCreate(&pool, &wanted));
   OK(cudaMallocFromPoolAsync(&pooled, BYTES, pool, 0));
   OK(cudaMemPoolExportToShareableHandle(letter.descriptors(), pool, wanted.handleTypes, 0));
@@ -113,7 +118,7 @@ void parent(int socket) {
 
   twice_if_positive<<<1, N>>>(output, output);
   assert(last_of(pooled) == 2 * N && last_of(map(memory)) == 4 * N && last_of(output) == 16 * N);
-  for (int *data : {input, output, pooled}) OK(cudaFree(data));
+  for (int *data : {input, output, pooled, unrelated}) OK(cudaFree(data));
 }
 
 int main() {

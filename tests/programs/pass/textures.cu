@@ -59,6 +59,13 @@ __global__ void colours(cudaSurfaceObject_t surface) {
     asm volatile("sust.p.2d.v4.b32.trap [%0, {%1, %2}], {%3, %4, %2, %3};" :: "l"(surface), "r"(1), "r"(0), "r"(188), "r"(300));
 }
 
+__global__ void reduce(cudaSurfaceObject_t surface) {
+    if (threadIdx.x < 2) surf2Dwrite(5, surface, 4 * threadIdx.x, 0);
+    __syncthreads();
+    asm volatile("sured.b.add.2d.u32.trap [%0, {%1, %1}], %2;" :: "l"(surface), "r"(0), "r"(threadIdx.x) : "memory");
+    asm volatile("sured.b.min.2d.s32.zero [%0, {%1, %2}], %3;" :: "l"(surface), "r"(4 + 4 * threadIdx.x), "r"(0), "r"(-7) : "memory");
+}
+
 __global__ void light(cudaTextureObject_t texture) {
     float4 colour = tex2D<float4>(texture, 1, 0);
     assert(fabsf(colour.x - 0.5029f) < 0.002f && colour.z == 0 && colour.w == 188 / 255.0f);
@@ -107,6 +114,20 @@ void formatted_colours() {
     colours<<<1, 1>>>(surface);
     light<<<1, 1>>>(texture(resource, encoded));
     CHECK(cudaDeviceSynchronize());
+    CHECK(cudaFreeArray(array));
+}
+
+void reductions() {
+    cudaChannelFormatDesc integers = cudaCreateChannelDesc<int>();
+    cudaArray_t array;
+    cudaSurfaceObject_t surface;
+    int out[2];
+    CHECK(cudaMallocArray(&array, &integers, 2, 1, cudaArraySurfaceLoadStore));
+    cudaResourceDesc resource = in(array);
+    CHECK(cudaCreateSurfaceObject(&surface, &resource));
+    reduce<<<1, 64>>>(surface);
+    CHECK(cudaMemcpyFromArray(out, array, 0, 0, sizeof out, cudaMemcpyDeviceToHost));
+    assert(out[0] == 5 + 63 * 32 && out[1] == -7);
     CHECK(cudaFreeArray(array));
 }
 
@@ -163,4 +184,5 @@ int main() {
     CHECK(cudaFree(pair));
     mipmaps(values);
     formatted_colours();
+    reductions();
 }

@@ -11,7 +11,7 @@ use crate::memory::{Shadow, Window};
 /// How many runs of each sort a copy to the host is searched for.
 const MOST_RUNS: usize = 8;
 
-/// So many never-written bytes in a row are copied without origins, which would take twice their size. A report then
+/// A copy this long moves runs of never-written bytes without origins, which would take twice their size. A report then
 /// names the copy's target.
 const LONG_RUN: usize = 1 << 20;
 
@@ -46,7 +46,7 @@ pub fn copy_between(origins: &mut Origins, from: &Side, object: impl FnOnce() ->
         if from.shadow.first_undefined(origin.clone()).is_none() {
             return to.shadow.define(bytes);
         }
-        if bytes.len() == LONG_RUN && from.shadow.end_of_untouched(origin.clone()) == origin.end {
+        if target.len() >= LONG_RUN && from.shadow.end_of_untouched(origin.clone()) == origin.end {
             return to.shadow.forget(bytes);
         }
         pieces(bytes, 4, source.start < target.start).for_each(|word| {

@@ -22,6 +22,7 @@ impl NodeType {
     pub const RECORD: Self = Self(7);
     pub const ALLOCATE: Self = Self(10);
     pub const FREE: Self = Self(11);
+    pub const VALUES: Self = Self(12);
     pub const CONDITIONAL: Self = Self(13);
 }
 

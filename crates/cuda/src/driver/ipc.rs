@@ -28,16 +28,17 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuIpcOpenEventHandle => import_event,
     cuMemPoolExportToShareableHandle => |descriptor, pool, kind| {
         let placement = state().pool(pool)?.placement;
-        hand_out(descriptor, &labelled_file(0, placement)?, placement, kind)
+        hand_out(descriptor, &labelled_file(0, placement, Some(pool))?, placement, kind)
     },
     cuMemPoolImportFromShareableHandle => |pool: Out<Handle>, descriptor, kind| {
-        let (_, placement, _) = take_in(descriptor, kind)?;
-        pool.set(state().add_pool(Pool::new(placement, true)))
+        let Taken { placement, pool: identity, .. } = take_in(descriptor, kind)?;
+        let identity = identity.ok_or_else(|| invalid("the descriptor is not a pool's"))?;
+        pool.set(state().add_pool(Pool::new(placement, Some(identity))))
     },
     cuMemPoolExportPointer => |ticket, address| export(ticket, address, true),
     cuMemPoolImportPointer => |address, pool, ticket| {
-        let is_imported = state().pool(pool)?.is_imported;
-        if is_imported { import(address, ticket, Some(pool)) } else { Err(invalid("the pool was not imported")) }
+        let identity = state().pool(pool)?.imported.ok_or_else(|| invalid("the pool was not imported"))?;
+        import(address, ticket, Some((pool, identity)))
     },
 ];
 
@@ -47,7 +48,7 @@ const DESCRIPTOR: u32 = 1;
 const MEMORY: u64 = u64::from_le_bytes(*b"wg-alloc");
 const EVENT: u64 = u64::from_le_bytes(*b"wg-event");
 const LABEL: u64 = u64::from_le_bytes(*b"wg-label");
-const LABEL_SIZE: usize = 16;
+const LABEL_SIZE: usize = 24;
 /// In a label, for memory that is on no device.
 const NO_SLOT: u64 = u64::MAX;
 
@@ -64,6 +65,20 @@ impl Shares {
         self.exported.remove(&start);
         self.imported.remove(&start);
     }
+}
+
+/// What [`take_in`] finds.
+pub(super) struct Taken {
+    pub file: File,
+    pub placement: Placement,
+    pub size: u64,
+    /// The identity of a pool, whose file holds nothing.
+    pool: Option<u64>,
+}
+
+/// Names one of this process's pools to all processes. It is zero for none.
+fn identity(pool: Option<Handle>) -> u64 {
+    pool.map_or(0, |pool| u64::from(std::process::id()) << 40 | pool.0 as u64)
 }
 
 fn refused(error: std::io::Error) -> DriverError {
@@ -91,10 +106,11 @@ pub(super) fn check_handle_types(types: u32) -> Result {
 }
 
 /// A file of `size` zeros, followed by a label that tells an importer where they lie.
-pub(super) fn labelled_file(size: u64, placement: Placement) -> Result<File> {
+pub(super) fn labelled_file(size: u64, placement: Placement, pool: Option<Handle>) -> Result<File> {
     let slot = placement.location.device().map_or(NO_SLOT, |device| census::slot(device as usize) as u64);
     let file = new_file()?;
-    file.write_all_at([LABEL, slot].map(u64::to_le_bytes).as_flattened(), size).or(Err(OUT_OF_MEMORY))?;
+    file.write_all_at([LABEL, slot, identity(pool)].map(u64::to_le_bytes).as_flattened(), size)
+        .or(Err(OUT_OF_MEMORY))?;
     Ok(file)
 }
 
@@ -107,20 +123,21 @@ pub(super) fn hand_out(descriptor: Out<i32>, file: &File, placement: Placement, 
     descriptor.set(file.try_clone().map_err(refused)?.into_raw_fd())
 }
 
-/// The file, placement and size behind a descriptor from [`hand_out`], which stays the program's.
-pub(super) fn take_in(descriptor: i32, kind: u32) -> Result<(File, Placement, u64)> {
+/// Reads a descriptor from [`hand_out`], which stays the program's.
+pub(super) fn take_in(descriptor: i32, kind: u32) -> Result<Taken> {
     device::started().and(check_handle_types(kind))?;
     let read = || {
         // SAFETY: the kernel checks the descriptor.
         let file = own(unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0) }).ok()?;
-        let (size, mut label) = (file.metadata().ok()?.len().checked_sub(LABEL_SIZE as u64)?, [[0; 8]; 2]);
+        let (size, mut label) = (file.metadata().ok()?.len().checked_sub(LABEL_SIZE as u64)?, [[0; 8]; 3]);
         file.read_exact_at(label.as_flattened_mut(), size).ok()?;
-        let [mark, slot] = label.map(u64::from_le_bytes);
-        (mark == LABEL).then_some((file, slot, size))
+        let [mark, slot, pool] = label.map(u64::from_le_bytes);
+        (mark == LABEL).then_some((file, slot, size, pool))
     };
-    let (file, slot, size) = read().ok_or_else(|| invalid("the descriptor is not one that CUDA has exported"))?;
+    let (file, slot, size, pool) = read().ok_or_else(|| invalid("the descriptor is not one that CUDA has exported"))?;
     let location = if slot == NO_SLOT { Location::ON_HOST } else { Location::of_device(local_device(slot)) };
-    Ok((file, Placement { kind: Placement::PINNED, handle_types: DESCRIPTOR, location }, size))
+    let placement = Placement { kind: Placement::PINNED, handle_types: DESCRIPTOR, location };
+    Ok(Taken { file, placement, size, pool: (pool != 0).then_some(pool) })
 }
 
 /// Memory of a device that this process does not see counts as the first one's.
@@ -144,7 +161,8 @@ fn export(out: Out<Ticket>, address: u64, is_of_pool: bool) -> Result {
     let file = new_file()?;
     let (process, descriptor) = (std::process::id().into(), file.as_raw_fd() as u64);
     let (inode, slot) = (file.metadata().map_err(refused)?.ino(), census::slot(block.device) as u64);
-    let ticket = Ticket([MEMORY, process, descriptor, inode, block.size, slot, is_of_pool.into(), block.id.0 as u64]);
+    let ticket =
+        Ticket([MEMORY, process, descriptor, inode, block.size, slot, identity(block.pool), block.id.0 as u64]);
     DEVICE.export(block.start, &file).then_some(()).ok_or(OUT_OF_MEMORY)?;
     state.shares.exported.insert(block.start, (file, ticket));
     out.set(ticket)
@@ -156,11 +174,12 @@ fn check_foreign(process: u64) -> Result {
 }
 
 /// Any device reaches the result, as it would once peer access has been enabled lazily.
-fn import(address: Out<u64>, ticket: Ticket, pool: Option<Handle>) -> Result {
-    let (mut entered, Ticket([mark, process, descriptor, inode, size, slot, is_of_pool, _])) = (enter()?, ticket);
-    if mark != MEMORY || is_of_pool != u64::from(pool.is_some()) {
-        return Err(invalid("the bytes are not those of a handle for this call"));
+fn import(address: Out<u64>, ticket: Ticket, pool: Option<(Handle, u64)>) -> Result {
+    let (mut entered, Ticket([mark, process, descriptor, inode, size, slot, identity, _])) = (enter()?, ticket);
+    if mark != MEMORY || identity != pool.map_or(0, |(_, identity)| identity) {
+        return Err(invalid("the bytes are not those of a handle for this call, or for this pool"));
     }
+    let pool = pool.map(|(pool, _)| pool);
     pool.map_or_else(|| check_foreign(process), |_| Ok(()))?;
     let mut opened = entered.state.shares.imported.iter_mut().filter(|_| pool.is_none());
     if let Some((&start, (_, count))) = opened.find(|(_, (known, _))| *known == ticket) {

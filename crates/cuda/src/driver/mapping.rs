@@ -34,7 +34,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
         ipc::hand_out(descriptor, &memory.file, memory.properties.placement, kind)
     },
     cuMemImportFromShareableHandle => |out, descriptor, kind| {
-        let (file, placement, size) = ipc::take_in(descriptor, kind)?;
+        let ipc::Taken { file, placement, size, .. } = ipc::take_in(descriptor, kind)?;
         granules(0, size)?;
         adopt(out, file, size, Properties { placement, rest: [0; 2] })
     },
@@ -210,7 +210,7 @@ fn create(out: Out<Handle>, size: u64, properties: In<Properties>) -> Result {
     if size > memory::total() {
         return Err(OUT_OF_MEMORY);
     }
-    adopt(out, ipc::labelled_file(size, properties.placement)?, size, properties)
+    adopt(out, ipc::labelled_file(size, properties.placement, None)?, size, properties)
 }
 
 fn adopt(out: Out<Handle>, file: File, size: u64, properties: Properties) -> Result {

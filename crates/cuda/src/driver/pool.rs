@@ -64,8 +64,8 @@ pub(super) struct Pools {
 #[derive(Default)]
 pub(super) struct Pool {
     pub placement: Placement,
-    /// It is another process's.
-    pub is_imported: bool,
+    /// What names it to all processes, if it is another's.
+    pub imported: Option<u64>,
     /// Zero for none.
     limit: u64,
     granted: DeviceSet,
@@ -77,9 +77,9 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn new(placement: Placement, is_imported: bool) -> Self {
+    pub fn new(placement: Placement, imported: Option<u64>) -> Self {
         let granted = placement.location.device().map_or(0, |device| 1 << device);
-        Self { placement, is_imported, granted, ..Self::default() }
+        Self { placement, imported, granted, ..Self::default() }
     }
 
     fn kind(&self) -> Kind {
@@ -147,7 +147,7 @@ fn at(location: In<Location>, kind: u32) -> Result<Placement> {
 fn default(placement: Placement) -> Handle {
     let mut state = state();
     let known = state.pools.defaults.get(&placement).copied();
-    let pool = known.unwrap_or_else(|| state.add_pool(Pool::new(placement, false)));
+    let pool = known.unwrap_or_else(|| state.add_pool(Pool::new(placement, None)));
     *state.pools.defaults.entry(placement).or_insert(pool)
 }
 
@@ -167,7 +167,7 @@ fn set_current(placement: Placement, pool: Handle) -> Result {
 
 fn allocate(address: Out<u64>, size: u64, handle: Handle, Stream(stream): Stream) -> Result {
     let context = stream::context_of(stream)?;
-    if state().pool(handle)?.is_imported {
+    if state().pool(handle)?.imported.is_some() {
         return Err(caller::because(NOT_PERMITTED, "only the process that made a pool can allocate from it"));
     } else if size == 0 {
         return address.set(0);
@@ -202,7 +202,7 @@ fn create(out: Out<Handle>, properties: In<Properties>) -> Result {
     let Properties { placement, limit, .. } = properties.get()?;
     at(In::to(&placement.location), placement.kind)?;
     super::ipc::check_handle_types(placement.handle_types)?;
-    out.set(state().add_pool(Pool { limit, ..Pool::new(placement, false) }))
+    out.set(state().add_pool(Pool { limit, ..Pool::new(placement, None) }))
 }
 
 fn destroy(pool: Handle) -> Result {

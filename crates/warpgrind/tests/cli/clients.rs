@@ -84,7 +84,9 @@ fn kernels_from_nvrtc_and_nvjitlink() {
 fn built_with_cuda_12() {
     let toolkit = std::env::var("TEST_CUDA12").expect("`scripts/test` sets TEST_CUDA12");
     let source = fixture("cuda_12.cu");
-    let arguments = ["-std=c++17", "-lineinfo", "-arch=sm_90", &source];
+    // The tools, headers and libraries are taken from the toolkit's top folder, as clang takes them.
+    let libraries = format!("-L{toolkit}/lib64");
+    let arguments = ["-std=c++17", "-lineinfo", "-arch=sm_90", "--target-directory=..", &libraries, &source];
     check_both(&source, &[support::compile(&format!("{toolkit}/bin/nvcc"), "cuda_12", &arguments)]);
 }
 

@@ -5,6 +5,7 @@
 
 mod detail;
 mod fetch;
+mod reduce;
 mod sample;
 mod surface;
 
@@ -21,7 +22,8 @@ use crate::texture::Texture;
 use crate::undefined::{self, Flow, Mark};
 
 pub const MODIFIERS: &str = "1d 2d 3d a1d a2d cube acube base level grad r g b a trap clamp zero ca cg cs cv wb wt \
-                             width height depth array_size num_mipmap_levels num_samples normalized_coords filter_mode p";
+                             width height depth array_size num_mipmap_levels num_samples normalized_coords filter_mode \
+                             p add min max and or";
 
 /// The most bytes that a texel or a surface access has.
 const LARGEST: usize = 16;
@@ -30,6 +32,7 @@ pub fn family(mnemonic: &Mnemonic) -> Option<Family> {
     Some(match mnemonic.opcode {
         Opcode::Tex | Opcode::Tld4 => fetch::lower,
         Opcode::Suld | Opcode::Sust => surface::lower,
+        Opcode::Sured => reduce::lower,
         Opcode::Txq | Opcode::Suq => query,
         _ => return None,
     })

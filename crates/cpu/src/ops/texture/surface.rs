@@ -1,7 +1,7 @@
 //! `suld.b` and `sust.b`, whose first coordinate counts bytes, and `sust.p`, which stores whole texels.
 
 use host::AccessKind;
-use ptx::{Instruction, Opcode, Type};
+use ptx::{Instruction, Mnemonic, Opcode, Type};
 
 use super::{Geometry, LARGEST, Results, emit, site};
 use crate::code::{Class, Op, Value};
@@ -15,7 +15,7 @@ use crate::texture::{ChannelKind, TexelFormat, Texture};
 use crate::undefined;
 
 #[derive(Clone, Copy)]
-struct Access {
+pub struct Access {
     geometry: Geometry,
     /// What happens beyond the surface's edge: `trap`, `clamp` or `zero`.
     boundary: &'static str,
@@ -23,7 +23,7 @@ struct Access {
     element: usize,
     size: u32,
     /// Each element is a channel's value, so the surface's format gives the sizes.
-    is_formatted: bool,
+    pub is_formatted: bool,
 }
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
@@ -45,8 +45,7 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
             false => outs.push(lowering.output(element, extended(ty))?),
         }
     }
-    let boundary = mnemonic.which(&["clamp", "zero"]).unwrap_or("trap");
-    let access = Access { geometry, boundary, element: ty.size() as usize, size, is_formatted: mnemonic.has("p") };
+    let access = Access::new(geometry, mnemonic, ty);
     emit(lowering, (&ins, steering), &outs, move |cx, op, surface, results| {
         access.on(surface).run(cx, op, surface, results)
     });
@@ -65,6 +64,11 @@ fn formatted(value: u64, TexelFormat { kind, bytes, .. }: TexelFormat) -> u64 {
 }
 
 impl Access {
+    pub fn new(geometry: Geometry, mnemonic: &Mnemonic, ty: Type) -> Access {
+        let (boundary, size) = (mnemonic.which(&["clamp", "zero"]).unwrap_or("trap"), ty.size() * mnemonic.vector);
+        Access { geometry, boundary, element: ty.size() as usize, size, is_formatted: mnemonic.has("p") }
+    }
+
     fn on(self, Texture { format, .. }: &Texture) -> Access {
         if self.is_formatted {
             Access { element: format.bytes as usize, size: format.size() as u32, ..self }
@@ -74,7 +78,7 @@ impl Access {
     }
 
     /// `None` where nothing is accessed. A place that would trap is moved past the array's end, where it is reported.
-    fn address(&self, cx: &Cx, op: &Op, surface: &Texture, lane: usize) -> Option<u64> {
+    pub fn address(&self, cx: &Cx, op: &Op, surface: &Texture, lane: usize) -> Option<u64> {
         let word = |input: usize| i64::from(cx.registers.lane(op.ins[input], lane) as i32);
         let mut place = [0, 0, word(1)];
         (0..self.geometry.axes).for_each(|axis| place[axis] = word(2 + axis));

@@ -3,11 +3,13 @@
 use host::Handle;
 
 use super::condition::{self, Conditional};
+use super::operation::ValuesNode;
 use super::{Graph, Kernel, Lease, Operation, freeing, here, invalid, with_graphs};
 use crate::abi::{
     AllocationNode, Copy3d, CopyNode, EdgeData, Entry, FillNode, In, KernelNode, LaunchAttribute, LaunchRequest,
     NodeHeader, NodeTarget, NodeType, Out, entries,
 };
+use crate::driver::batch::MemoryOperation;
 use crate::driver::stream;
 use crate::error::Result;
 use crate::process;
@@ -27,6 +29,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuGraphAddMemsetNode | cuGraphMemsetNodeSetParams | cuGraphExecMemsetNodeSetParams => fill,
     cuGraphAddHostNode | cuGraphHostNodeSetParams | cuGraphExecHostNodeSetParams => host,
     cuGraphAddChildGraphNode | cuGraphExecChildGraphNodeSetParams => child,
+    cuGraphAddBatchMemOpNode | cuGraphBatchMemOpNodeSetParams | cuGraphExecBatchMemOpNodeSetParams => values,
     cuGraphAddEmptyNode => |target| put(target, Operation::Empty),
     cuGraphAddEventWaitNode | cuGraphEventWaitNodeSetEvent | cuGraphExecEventWaitNodeSetEvent => wait,
     cuGraphAddEventRecordNode | cuGraphEventRecordNodeSetEvent | cuGraphExecEventRecordNodeSetEvent => record,
@@ -78,6 +81,11 @@ fn host(target: NodeTarget, call: In<[usize; 2]>) -> Result {
     }
 }
 
+fn values(target: NodeTarget, node: In<ValuesNode>) -> Result {
+    let ValuesNode { first, count, .. } = node.get()?;
+    put(target, Operation::Values(MemoryOperation::read(first, count)?))
+}
+
 fn child(target: NodeTarget, graph: Handle) -> Result {
     put(target, Operation::Child(with_graphs(|all| all.duplicate(graph))?))
 }
@@ -115,6 +123,7 @@ fn any(target: NodeTarget, header: In<NodeHeader>) -> Result {
             put(target, Operation::Child(graph))
         }
         NodeType::CHILD => child(target, own.cast().get()?),
+        NodeType::VALUES => values(target, own.cast()),
         NodeType::EMPTY => put(target, Operation::Empty),
         NodeType::WAIT => wait(target, own.cast().get()?),
         NodeType::RECORD => record(target, own.cast().get()?),

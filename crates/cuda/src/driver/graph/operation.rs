@@ -9,6 +9,7 @@ use super::{Lease, invalid};
 use crate::abi::{
     Call, Copy3d, FillNode, Id, In, KernelNode, LaunchAttribute, LaunchConfig, LaunchRequest, Layer, NodeType, id,
 };
+use crate::driver::batch::MemoryOperation;
 use crate::driver::{launch, stream};
 use crate::error::Result;
 
@@ -23,11 +24,23 @@ pub enum Operation {
     Host([usize; 2]),
     Child(Handle),
     Conditional(Conditional),
+    /// Stream memory operations.
+    Values(Arc<[MemoryOperation]>),
     Empty,
     Wait(Handle),
     Record(Handle),
     Allocate(Arc<Lease>),
     Free(u64),
+}
+
+/// `CUDA_BATCH_MEM_OP_NODE_PARAMS`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct ValuesNode {
+    pub context: Handle,
+    pub count: u32,
+    pub first: In<MemoryOperation>,
+    pub flags: u32,
 }
 
 #[derive(Clone)]
@@ -74,6 +87,7 @@ impl Operation {
             Self::Host(_) => NodeType::HOST,
             Self::Child(_) => NodeType::CHILD,
             Self::Conditional(_) => NodeType::CONDITIONAL,
+            Self::Values(_) => NodeType::VALUES,
             Self::Empty => NodeType::EMPTY,
             Self::Wait(_) => NodeType::WAIT,
             Self::Record(_) => NodeType::RECORD,
@@ -127,6 +141,10 @@ impl Operation {
             }
             Self::Host([function, data]) => layer.cuLaunchHostFunc(stream, *function, *data),
             Self::Child(_) | Self::Conditional(_) | Self::Empty => Ok(()),
+            Self::Values(all) => {
+                let entry = id::cuStreamBatchMemOp_v2.plain();
+                Call::of(entry, [stream.0, all.len(), all.as_ptr() as usize, 0]).pass(layer, entry)
+            }
             Self::Wait(event) => layer.cuStreamWaitEvent(stream, *event, 0),
             Self::Record(event) => layer.cuEventRecord(*event, stream),
             Self::Allocate(lease) => {

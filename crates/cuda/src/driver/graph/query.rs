@@ -3,8 +3,9 @@
 use host::Handle;
 
 use super::build::with_kernel;
+use super::operation::ValuesNode;
 use super::{Graph, Kernel, Operation, invalid, with_graphs};
-use crate::abi::{EdgeData, Entry, KernelNode, NodeType, Out, Text, entries};
+use crate::abi::{EdgeData, Entry, In, KernelNode, Layer, NodeType, Out, Text, entries};
 use crate::caller;
 use crate::error::{OPERATING_SYSTEM, Result};
 
@@ -33,6 +34,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuGraphEventRecordNodeGetEvent => |node, out| parameters(node, NodeType::RECORD, out),
     cuGraphMemAllocNodeGetParams => |node, out| parameters(node, NodeType::ALLOCATE, out),
     cuGraphMemFreeNodeGetParams => |node, out| parameters(node, NodeType::FREE, out),
+    cuGraphBatchMemOpNodeGetParams => |node, out| parameters(node, NodeType::VALUES, out),
     cuGraphDebugDotPrint => print,
 ];
 
@@ -91,6 +93,10 @@ fn parameters(node: Handle, kind: NodeType, out: Out<u8>) -> Result {
         Some(Operation::Host(call)) => out.cast().set(call),
         Some(Operation::Child(handle) | Operation::Wait(handle) | Operation::Record(handle)) => out.cast().set(handle),
         Some(Operation::Allocate(lease)) => out.cast().set(lease.node),
+        Some(Operation::Values(all)) => {
+            let (context, first) = (Layer::Backend.context(), all.first().map_or(In::NULL, In::to));
+            out.cast().set(ValuesNode { context, count: all.len() as u32, first, flags: 0 })
+        }
         Some(Operation::Free(address)) => out.cast().set(address),
         _ => Err(invalid("the node is of another type")),
     }
