@@ -34,6 +34,7 @@ fn main() -> ExitCode {
         }
         add(format!("wording::{name}"), Box::new(move || reports_speak_of_openmp(engine)));
         add(format!("cuda::{name}"), Box::new(move || cuda_is_checked(engine)));
+        add(format!("cuda_12::{name}"), Box::new(move || the_calls_of_cuda_12_work(engine)));
     }
     add("stack_limit".into(), Box::new(the_stack_limit_can_be_raised));
     add("without_lto".into(), Box::new(builds_without_link_time_optimisation_are_checked));
@@ -122,9 +123,18 @@ fn the_stack_limit_can_be_raised() {
     Run::of(warpgrind().env(variable, "8192").args(CPU).arg(build(&source, USUAL))).expect(0, &["0 errors"]);
 }
 
+fn build_cuda(source: &Path) -> PathBuf {
+    clang(source, &[USUAL, &[&format!("-L{}/lib64", cuda_path()), "-lcudart_static"]].concat())
+}
+
+fn the_calls_of_cuda_12_work(engine: &[&str]) {
+    let source = Path::new("crates/warpgrind/tests/fixtures/cuda_12.cu");
+    support::check(source, engine, &[build_cuda(source)]);
+}
+
 fn cuda_is_checked(engine: &[&str]) {
     let source = Path::new("tests/programs/fail/device_heap_exhausted.cu");
-    let executable = clang(source, &[USUAL, &[&format!("-L{}/lib64", cuda_path()), "-lcudart_static"]].concat());
+    let executable = build_cuda(source);
     support::check(source, engine, &[&executable]);
     run(engine, executable).expect(1, &["1048576 bytes × 32 threads", "cudaLimitMallocHeapSize, 50331648)"]);
 }

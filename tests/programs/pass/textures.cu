@@ -11,9 +11,6 @@ __global__ void flat(cudaTextureObject_t filtered, cudaTextureObject_t wrapped, 
     assert(corners.x == 5 && corners.y == 6 && corners.z == 2 && corners.w == 1);
     assert(tex2D<float>(wrapped, 1.3f, -0.1f) == 1);
     assert(tex2D<float>(bordered, 0, 0.5f) == 50 && tex2D<float>(bordered, 9, 9) == 100);
-    unsigned width;
-    asm("txq.width.b32 %0, [%1];" : "=r"(width) : "l"(filtered));
-    assert(width == 4);
 }
 
 __global__ void linear(cudaTextureObject_t integers, cudaTextureObject_t fractions) {
@@ -44,15 +41,18 @@ __global__ void detailed(cudaTextureObject_t nearest, cudaTextureObject_t blende
     assert(tex2DLod<unsigned>(viewed, 0.1f, 0.1f, 0) == __float_as_uint(4));
     bool is_resident = false;
     assert(tex2D<float>(nearest, 0.1f, 0.1f, &is_resident) == 0 && is_resident);
-    unsigned levels, width;
     float4 moved;
-    asm("txq.num_mipmap_levels.b32 %0, [%1];" : "=r"(levels) : "l"(nearest));
-    asm("txq.level.width.b32 %0, [%1], %2;" : "=r"(width) : "l"(nearest), "r"(1));
     asm("tex.2d.v4.f32.f32 {%0, %1, %2, %3}, [%4, {%5, %5}], {2, 0};"
         : "=f"(moved.x), "=f"(moved.y), "=f"(moved.z), "=f"(moved.w) : "l"(nearest), "f"(0.1f));
-    assert(levels == 3);
-    assert(width == 2);
     assert(moved.x == 2);
+}
+
+__global__ void queries(cudaTextureObject_t texture) {
+    unsigned levels, width, coarser;
+    asm("txq.num_mipmap_levels.b32 %0, [%1];" : "=r"(levels) : "l"(texture));
+    asm("txq.width.b32 %0, [%1];" : "=r"(width) : "l"(texture));
+    asm("txq.level.width.b32 %0, [%1], %2;" : "=r"(coarser) : "l"(texture), "r"(1));
+    assert(levels == 3 && width == 4 && coarser == 2);
 }
 
 __global__ void colours(cudaSurfaceObject_t surface) {
@@ -95,6 +95,7 @@ void mipmaps(const float *values) {
     cudaResourceViewDesc coarse_bits = {cudaResViewFormatUnsignedInt1, 4, 1, 0, 1, 2};
     cudaTextureObject_t object = texture(resource, blended);
     detailed<<<1, 4>>>(texture(resource, nearest), object, texture(resource, nearest, &coarse_bits));
+    queries<<<1, 1>>>(object);
     CHECK(cudaGetTextureObjectResourceDesc(&told, object));
     CHECK(cudaGetTextureObjectTextureDesc(&nearest, object));
     assert(told.res.mipmap.mipmap == resource.res.mipmap.mipmap && nearest.mipmapFilterMode == cudaFilterModeLinear);
@@ -185,4 +186,5 @@ int main() {
     mipmaps(values);
     formatted_colours();
     reductions();
+    CHECK(cudaGetLastError());
 }

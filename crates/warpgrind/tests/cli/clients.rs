@@ -81,16 +81,6 @@ fn kernels_from_nvrtc_and_nvjitlink() {
 }
 
 #[test]
-fn built_with_cuda_12() {
-    let toolkit = std::env::var("TEST_CUDA12").expect("`scripts/test` sets TEST_CUDA12");
-    let source = fixture("cuda_12.cu");
-    // The tools, headers and libraries are taken from the toolkit's top folder, as clang takes them.
-    let libraries = format!("-L{toolkit}/lib64");
-    let arguments = ["-std=c++17", "-lineinfo", "-arch=sm_90", "--target-directory=..", &libraries, &source];
-    check_both(&source, &[support::compile(&format!("{toolkit}/bin/nvcc"), "cuda_12", &arguments)]);
-}
-
-#[test]
 fn host_code_under_address_sanitizer() {
     check_both(OVERRUN, &[build("overrun", &[OVERRUN], &format!("{USUAL_FLAGS} -Xcompiler -fsanitize=address"))]);
 }

@@ -40,8 +40,7 @@ pub fn compile(compiler: &str, output_name: &str, arguments: &[impl AsRef<OsStr>
     for argument in arguments.iter().map(AsRef::as_ref) {
         (argument, fs::read(repository().join(argument)).ok()).hash(&mut hasher);
     }
-    let name = Path::new(compiler).file_name().unwrap();
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name).join(format!("{:016x}", hasher.finish()));
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{compiler}/{:016x}", hasher.finish()));
     fs::create_dir_all(&folder).unwrap();
     let lock = File::create(folder.join("lock")).unwrap();
     lock.lock().unwrap();
