@@ -92,12 +92,11 @@ fn new_file() -> Result<File> {
 
 /// Takes the result of a call that makes a descriptor.
 fn own(descriptor: i32) -> Result<File> {
-    // SAFETY: the descriptor is new, and nothing else owns it.
     if descriptor < 0 {
-        Err(refused(std::io::Error::last_os_error()))
-    } else {
-        Ok(unsafe { File::from_raw_fd(descriptor) })
+        return Err(refused(std::io::Error::last_os_error()));
     }
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(descriptor) })
 }
 
 pub(super) fn check_handle_types(types: u32) -> Result {

@@ -134,7 +134,7 @@ print(len(clear.stats.cache_hits))
 fn each_test_ends_as_its_name_says() {
     for (engine, workers) in [(CPU, "2"), (GPU, "0")] {
         let run = pytest(engine, &["-n", workers]);
-        run.expect(125, &["1 finding was expected", "cuIpcGetMemHandle"]);
+        run.expect(125, &["1 finding was expected", "cuGraphicsUnregisterResource"]);
         let ends = run.stdout.lines().filter_map(|line| line.split_once(" crates/"));
         let ends: Vec<_> = ends.filter(|(end, _)| ["PASSED", "FAILED", "ERROR"].contains(end)).collect();
         let is_as_named = |(end, test): &&(&str, &str)| test.contains(&format!("::test_{}", end.to_lowercase()));

@@ -136,8 +136,9 @@ fn site(kind: AccessKind, size: u32, align: u32) -> Site {
 }
 
 fn query(lowering: &mut Lowering, instruction: &Instruction) -> Result {
-    /// Each is given the level of detail.
-    const QUESTIONS: [(&str, fn(&Texture, usize) -> u64); 8] = [
+    /// Is given the level of detail.
+    type Answer = fn(&Texture, usize) -> u64;
+    const QUESTIONS: [(&str, Answer); 8] = [
         ("width", |texture, level| texture.extent_at(level)[0]),
         ("height", |texture, level| texture.extent_at(level)[1]),
         ("depth", |texture, level| texture.extent_at(level)[2]),
