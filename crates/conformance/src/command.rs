@@ -24,6 +24,9 @@ struct Options {
     /// Take only the families and forms whose names start with one of these, separated by commas
     #[arg(long, global = true, value_delimiter = ',')]
     only: Vec<String>,
+    /// Leave out this family
+    #[arg(long, global = true, value_name = "FAMILY")]
+    skip: Option<String>,
     /// Take only every Nth form of each family
     #[arg(long, global = true, value_name = "N", default_value = "1")]
     every: std::num::NonZeroUsize,
@@ -74,7 +77,7 @@ impl Options {
     fn batches(&self) -> Vec<Batch> {
         let is_taken = |name: &str| self.only.is_empty() || self.only.iter().any(|start| name.starts_with(start));
         let mut batches = Vec::new();
-        for family in FAMILIES {
+        for family in FAMILIES.iter().filter(|family| Some(family.name) != self.skip.as_deref()) {
             let forms = (family.forms)().into_iter().filter(|form| is_taken(family.name) || is_taken(&form.name));
             let mut forms = forms.step_by(self.every.get()).peekable();
             while forms.peek().is_some() {

@@ -14,6 +14,9 @@ pub const MODIFIERS: &str = "sat add min max clamp wrap po shr7 shr15 eq ne lt l
 
 type Combine = fn(i64, i64) -> i64;
 
+/// The width of a part, and the parts' numbers as written.
+type Selector = (u32, Vec<u32>);
+
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     match instruction.opcode().video_parts() {
         Some(count @ 2..) => packed::lower(lowering, instruction, count),
@@ -54,8 +57,8 @@ fn signs(mnemonic: &Mnemonic) -> Result<[bool; 3]> {
     }
 }
 
-/// The whole operand and, if it has a selector, the width of a part and the parts' numbers as written.
-fn selection(operand: &Operand) -> Result<(Operand, Option<(u32, Vec<u32>)>)> {
+/// The whole operand, and its selector if it has one.
+fn selection(operand: &Operand) -> Result<(Operand, Option<Selector>)> {
     let Operand::Selected(reg, selector) = operand else { return Ok((operand.clone(), None)) };
     let (bits, digits) = match selector.split_at_checked(1) {
         Some(("b", digits)) => (8, digits),
