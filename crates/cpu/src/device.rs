@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use host::{Cause, Checks, DriverError, Fault, Geometry, LaunchId, MOST_DEVICES, Unordered};
 use parking_lot::{Mutex, RwLock};
 
+use crate::children::{Child, Children};
 use crate::memory::heaps::Heaps;
 use crate::memory::map::Map;
+use crate::memory::parts::Parts;
 use crate::memory::{Tracking, What, Window};
 use crate::probe::Observer;
 use crate::race::Footprints;
@@ -62,6 +64,8 @@ pub struct Outcome {
     pub error: Option<Error>,
     /// A limit has made the race check forget accesses that could have been part of a race.
     pub has_dropped_history: bool,
+    /// What the kernel has queued, in the order in which it is to run.
+    pub children: Vec<Child>,
 }
 
 const DEFAULT_STACK: u64 = 1024;
@@ -76,6 +80,8 @@ pub(crate) struct State {
     pub options: Options,
     pub is_observed: bool,
     pub map: RwLock<Map>,
+    pub parts: Parts,
+    pub children: Mutex<Children>,
     pub heap: Mutex<Heaps>,
     pub stack_limits: [AtomicU64; MOST_DEVICES],
     /// The loaded programs by number, for the names of their variables.
@@ -113,6 +119,8 @@ impl Device {
             map: RwLock::new(Map::new(tracking.clone())),
             heap: Mutex::new(Heaps::new(tracking)),
             conditions: Mutex::default(),
+            parts: Parts::default(),
+            children: Mutex::default(),
             footprints: Mutex::default(),
             stack_limits: [const { AtomicU64::new(DEFAULT_STACK) }; MOST_DEVICES],
             modules: RwLock::default(),
@@ -171,7 +179,16 @@ impl Device {
 
     /// Frees or unregisters the object that starts at `address`.
     pub fn free(&self, address: u64) {
+        if self.state.parts.is_used() {
+            self.extent(address).inspect(|extent| self.state.parts.clear(extent));
+        }
         self.state.map.write().free(address);
+    }
+
+    /// See [`host::Engine::region_divided`].
+    pub fn divide(&self, parts: &[host::Part]) {
+        let _idle = self.runner.lock();
+        self.state.parts.replace(parts);
     }
 
     /// Lets kernels use a texture or a surface by this handle.
@@ -227,7 +244,12 @@ impl Device {
         arguments: &[u8],
         work: &Work,
     ) -> Outcome {
-        let run = |kernel| self.runner.lock().launch(&self.state, kernel, geometry, arguments, work);
+        let run = |kernel| {
+            let mut runner = self.runner.lock();
+            let outcome = runner.launch(&self.state, kernel, geometry, arguments, work);
+            let children = std::mem::take(&mut *self.state.children.lock()).into_work();
+            outcome.map(|outcome| Outcome { children, ..outcome })
+        };
         program
             .kernel(kernel)
             .and_then(run)

@@ -9,6 +9,7 @@
 //! The crate does no I/O: what a kernel prints comes back in its [`Outcome`].
 
 mod check;
+mod children;
 mod code;
 mod device;
 mod kernel;
@@ -26,6 +27,7 @@ mod texture;
 mod transfer;
 mod undefined;
 
+pub use children::Child;
 pub use device::{Device, Limit, MemoryKind, Options, Outcome, Work};
 pub use peers::{DeviceSet, Home, Seat};
 pub use program::{Program, Resources};

@@ -64,7 +64,7 @@ impl Device {
     }
 
     /// `None` if the bytes always count as defined.
-    fn with_side<T>(&self, bytes: Range<u64>, work: impl FnOnce(&Side, &Objects) -> T) -> Option<T> {
+    pub(crate) fn with_side<T>(&self, bytes: Range<u64>, work: impl FnOnce(&Side, &Objects) -> T) -> Option<T> {
         let _idle = self.runner.lock();
         let (map, heap) = (self.state.map.read(), self.state.heap.lock());
         let objects = Objects { map: &map, heap: &heap };

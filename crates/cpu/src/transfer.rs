@@ -92,6 +92,14 @@ impl Device {
         }
     }
 
+    /// See [`host::Engine::set_contents`].
+    pub fn set_contents(&self, bytes: Range<u64>, is_defined: bool) {
+        self.with_side(bytes, |side, _| match is_defined {
+            true => side.shadow.define_from_host(side.in_host()),
+            false => side.shadow.forget(side.in_host()),
+        });
+    }
+
     pub fn unseen_write(&self, write: &UnseenWrite) {
         let _idle = self.runner.lock();
         let (map, heap) = (self.state.map.read(), self.state.heap.lock());

@@ -215,5 +215,6 @@ struct Job {
   Survey* survey;
   Survey* results;  // SURVEYS of them in host memory, used in turn.
   u32* results_told;
-  u32 transfer, unused;
+  u32 transfer;
+  u32 codes;  // For a copy without a source.
 };

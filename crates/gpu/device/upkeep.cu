@@ -33,13 +33,14 @@ INLINE u32 codes_at(u64* directory, u64 address, u64 start, u64 end) {
   return both >> 2 * (address % CHUNK);
 }
 
-// A source that starts at null is defined.
+// A source that starts at null has `job.codes` throughout.
 KERNEL copy(Job job) {
   for_each_piece(job.to, [&](Piece to) {
     u32* word = global_shadow(job.directory, to.chunk);
     if (!word) return;
     u64 from = start_of(job.from, to.row);
-    u32 codes = job.from.start ? codes_at(job.directory, from + (to.chunk - to.start), from, from + job.from.width) : 0;
+    u32 codes =
+        job.from.start ? codes_at(job.directory, from + (to.chunk - to.start), from, from + job.from.width) : job.codes;
     set_codes(word, bits_within(to.chunk, to.start, to.end), codes);
   });
 }

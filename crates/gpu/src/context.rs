@@ -36,6 +36,8 @@ pub struct Context {
     pub names: Names,
     pub faults: Faults,
     pub heap: Option<Heap>,
+    /// Whether kernels may have marked regions, which are filed among the heap's blocks.
+    pub has_marks: bool,
     /// Present with the check of definedness.
     pub upkeep: Option<Upkeep>,
     /// Present with the race check.
@@ -80,6 +82,7 @@ impl Context {
             names: Names::default(),
             faults,
             heap: None,
+            has_marks: false,
             upkeep,
             races: checks_races.then(|| Races::new(device, stream, state)).transpose()?,
             table,

@@ -299,6 +299,10 @@ impl Device<'_> {
         self.driver.cuStreamSynchronize(stream.0).and(sent)
     }
 
+    pub fn synchronize(&self, stream: Stream) -> Result<()> {
+        self.write_all::<u8>(stream, [])
+    }
+
     pub fn read<T: Pod>(&self, stream: Stream, address: u64, count: usize) -> Result<Vec<T>> {
         let mut items = vec![T::zeroed(); count];
         self.driver.cuMemcpyDtoHAsync_v2(items.as_mut_ptr().cast(), address, size_of_val(&*items), stream.0)?;

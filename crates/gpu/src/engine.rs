@@ -2,11 +2,12 @@
 
 use std::collections::hash_map::Entry;
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::Arc;
 
 use host::{
-    Checks, Contents, Engine, Fault, Handle, Launch, LoadedModule, Prepared, Progress, Region, Transfer, UndefinedCopy,
-    UnseenWrite,
+    Checks, Contents, Engine, Fault, Handle, Launch, LoadedModule, Part, Prepared, Progress, Region, Transfer,
+    UndefinedCopy, UnseenWrite,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -154,6 +155,7 @@ impl Engine for GpuEngine {
     }
 
     fn region_freed(&mut self, start: u64, progress: Progress) {
+        self.memory.rejoin(&self.driver, start);
         if let Some(object) = self.memory.objects.get(start) {
             self.memory.objects.insert(Object { word: object.word | Object::FREED, ..object });
             self.memory.contexts.values_mut().for_each(|context| context.free(start, progress == Progress::Running));
@@ -161,8 +163,18 @@ impl Engine for GpuEngine {
     }
 
     fn region_removed(&mut self, start: u64) {
+        self.memory.rejoin(&self.driver, start);
         self.memory.remove_shadow(&self.driver, start);
         self.memory.remove(start);
+    }
+
+    fn region_divided(&mut self, start: u64, parts: &[Part]) {
+        self.memory.divide(&self.driver, start, parts);
+    }
+
+    fn set_contents(&mut self, context: Handle, range: Range<u64>, is_defined: bool) {
+        // A context that takes no kernel of ours runs none of the program's either.
+        _ = self.memory.set_contents(&self.driver, context, range, is_defined);
     }
 
     fn module_exposed(&mut self, module: &LoadedModule) {

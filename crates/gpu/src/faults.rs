@@ -171,6 +171,9 @@ impl Names {
         let kind = match (sample.home, origin) {
             (home::NO_OBJECT, _) => return None,
             (home::SHARED_OBJECT.., _) => sites.shared.get((sample.home - home::SHARED_OBJECT) as usize)?.clone(),
+            (home::MARKED_OBJECT, _) => {
+                ObjectKind::Region { allocated: self.stack(sample.allocated), freed: self.stack(sample.freed) }
+            }
             (_, Some(origin)) => origin.clone(),
             (home::HOST_OBJECT, _) => self.variable(sample.start).map_or(ObjectKind::Allocation, |variable| {
                 ObjectKind::Variable { name: variable.name.clone(), space: variable.space }

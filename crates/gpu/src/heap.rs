@@ -1,6 +1,7 @@
 //! The index of the device heap's blocks. Kernels keep it (`device/heap.h`); the host makes it and reads the leaks.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use host::heap::{Refusal, Shortage};
 use host::{Cause, Fault};
@@ -33,6 +34,14 @@ impl Heap {
 
     pub fn index(&self) -> Index {
         Index::new(self.slots, self.capacity, 0)
+    }
+
+    /// Takes out the marked regions that overlap a range.
+    pub fn remove_regions(&self, device: &Device, stream: Stream, range: &Range<u64>) -> Result<()> {
+        let objects: Vec<Object> = device.read(stream, self.slots, self.capacity)?;
+        let overlaps = |own: &Object| own.exists() && own.is_part() && own.start < range.end && range.start < own.end();
+        let slots = (self.slots..).step_by(size_of::<Object>()).zip(objects).filter(|(_, object)| overlaps(object));
+        device.write_all(stream, slots.map(|(address, _)| (address, &[Object::VACATED][..])).collect::<Vec<_>>())
     }
 
     /// The live blocks, by the place that allocated them.

@@ -102,7 +102,7 @@ impl Index {
 }
 
 pub const MAX_PROBES: usize = 64;
-pub const AMBIGUOUS_TAIL: u64 = 1024;
+pub use host::AMBIGUOUS_TAIL;
 /// Offsets within the shared, local and constant spaces are below this, and the addresses of objects are not.
 pub const OFFSET_LIMIT: u64 = 1 << 32;
 pub const SHORTCUT_SHIFT: u32 = 16;
@@ -341,5 +341,6 @@ pub struct Job {
     pub results: u64,
     pub results_told: u64,
     pub transfer: u32,
-    pub unused: u32,
+    /// For a copy without a source.
+    pub codes: u32,
 }

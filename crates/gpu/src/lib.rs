@@ -12,6 +12,7 @@ mod faults;
 mod heap;
 mod kernel;
 mod layout;
+mod marks;
 mod memory;
 mod objects;
 mod program;

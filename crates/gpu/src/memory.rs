@@ -22,6 +22,8 @@ pub struct Memory {
     pub objects: Objects,
     /// The starts of the objects that only the driver told of. Nobody says when they go away.
     foreign: FxHashSet<u64>,
+    /// The objects whose place the parts of a pool have taken, by start.
+    pub divided: FxHashMap<u64, Object>,
     pub contexts: FxHashMap<Handle, Context>,
     /// By device. Empty without the check of definedness.
     pub shadows: FxHashMap<u32, Shadows>,

@@ -164,7 +164,7 @@ impl Program {
         // Machine code that was made from other PTX may have other launch bounds.
         let other_bounds = |kernel| {
             let version = attribute(self.module.handle, kernel, FunctionAttribute::PtxVersion);
-            ptx.function(kernel).most_threads().filter(|_| version.is_ok_and(|version| version != ptx.arch()))
+            ptx.function(kernel).most_threads().filter(|_| version.is_ok_and(|version| version != ptx.arch_of(kernel)))
         };
         let most_threads = |kernel| {
             other_bounds(kernel)
@@ -234,6 +234,7 @@ impl Program {
         if rewritten.features.malloc {
             context.index_heap(device)?;
         }
+        context.has_marks |= rewritten.features.marks;
         let flags = [
             (rewritten.features.free, layout::Module::CALLS_FREE),
             (rewritten.has_unlisted_shared, layout::Module::UNLISTED_SHARED),

@@ -95,6 +95,11 @@ impl Upkeep {
         device.launch(stream, self.copy, blocks_for(to), THREADS, &job)
     }
 
+    pub fn mark_unwritten(&self, device: &Device, stream: Stream, to: Rows) -> Result<()> {
+        let job = Job { to: to.into(), codes: 0x5555_5555 * layout::code::UNWRITTEN, ..self.job() };
+        device.launch(stream, self.copy, blocks_for(to), THREADS, &job)
+    }
+
     pub fn define_all(&self, device: &Device, stream: Stream) -> Result<()> {
         device.launch(stream, self.define_all, MOST_BLOCKS, THREADS, &self.job())
     }

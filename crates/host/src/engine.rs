@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use crate::{AccessKind, Fault, LaunchId, Rows, UndefinedCopy, WorkId};
+use crate::{AccessKind, Fault, LaunchId, Part, Rows, UndefinedCopy, WorkId};
 
 /// A driver's handle: a context, module, function or stream. Only the driver looks inside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -217,6 +217,13 @@ pub trait Engine: Send {
 
     /// The region's addresses go back to the driver.
     fn region_removed(&mut self, start: u64);
+
+    /// The program's own pool has marked the region at `start`. Its parts tile it, and these take the place of all
+    /// that they overlap, the marks of kernels included. The device is idle, unless they all are unmarked.
+    fn region_divided(&mut self, _start: u64, _parts: &[Part]) {}
+
+    /// The program says that bytes of a region count as written, or as never written.
+    fn set_contents(&mut self, _context: Handle, _range: Range<u64>, _is_defined: bool) {}
 
     /// The program is about to learn the address of one of the module's variables.
     fn module_exposed(&mut self, module: &LoadedModule);

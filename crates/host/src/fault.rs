@@ -170,6 +170,11 @@ pub enum ObjectKind {
     Globalized {
         declared: Vec<SourceFrame>,
     },
+    /// A region of a pool that a kernel has marked. `freed` is empty while it lives.
+    Region {
+        allocated: Vec<SourceFrame>,
+        freed: Vec<SourceFrame>,
+    },
     /// A block from device `malloc`. `freed` is empty while it lives.
     HeapBlock {
         allocated: Vec<SourceFrame>,

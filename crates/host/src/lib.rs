@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod division;
 mod engine;
 mod fault;
 pub mod heap;
@@ -19,6 +20,7 @@ mod session;
 mod undefined;
 mod wording;
 
+pub use division::{AMBIGUOUS_TAIL, Part, PartState};
 pub use engine::*;
 pub use fault::*;
 pub use memory::{Allocation, AllocationKind};
@@ -27,6 +29,8 @@ pub use pinned::Peek;
 pub use race::*;
 pub use report::wire::{Checks, MOST_DEVICES};
 pub use rows::Rows;
-pub use session::{Caller, Closing, Deallocator, Failure, FreeVerdict, Options, Request, Session, Side, Span, Stack};
+pub use session::{
+    Caller, Closing, Deallocator, Failure, FreeVerdict, Mark, Options, Request, Session, Side, Span, Stack,
+};
 pub use undefined::*;
 pub use wording::variable_name;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use crate::session::Pooling;
 use crate::{Contents, Handle, Region, Rows, Stack};
 
 /// How many allocations are remembered after their addresses went back to the driver.
@@ -97,6 +98,7 @@ pub(crate) struct Record {
     pub misfreed: bool,
     /// It is an array of a client's memory pool.
     pub is_pooled: bool,
+    pub pooling: Pooling,
     /// Of a pitched allocation, the bytes that the program asked for.
     pub rows: Option<Rows>,
 }
@@ -122,6 +124,7 @@ impl Memory {
             freed: None,
             misfreed: false,
             is_pooled: false,
+            pooling: Pooling::default(),
             rows: None,
         };
         self.records.insert(record.allocation.start, record);

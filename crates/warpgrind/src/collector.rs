@@ -13,7 +13,7 @@ use crate::failure::Failure;
 use crate::host_stack;
 use crate::symbols::Symbols;
 use crate::test_runner::Tests;
-use crate::verdict::Outcome;
+use crate::verdict::{LikelyPool, Outcome};
 
 /// A finding waits this long before it is shown, so that its repeats can join it.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
@@ -35,6 +35,7 @@ pub struct Collector<'a> {
     unchecked: Vec<Unchecked>,
     notes: HashSet<String>,
     breakpoints: HashSet<Vec<Frame>>,
+    likely_pools: Vec<LikelyPool>,
     failures: Vec<Failure>,
     reached_cuda: bool,
     offloads: bool,
@@ -56,6 +57,7 @@ impl<'a> Collector<'a> {
             unchecked: Vec::new(),
             notes: HashSet::new(),
             breakpoints: HashSet::new(),
+            likely_pools: Vec::new(),
             failures: Vec::new(),
             reached_cuda: false,
             offloads: false,
@@ -108,6 +110,7 @@ impl<'a> Collector<'a> {
             findings: self.groups.findings().cloned().collect(),
             expected: self.tests.expected.findings().cloned().collect(),
             unchecked: self.unchecked,
+            likely_pools: self.likely_pools,
             fatal: self.failures,
             reached_cuda: self.reached_cuda,
             offloads: self.offloads,
@@ -154,6 +157,13 @@ impl<'a> Collector<'a> {
                 let stack = self.symbols.resolve(&stack);
                 if self.breakpoints.insert(stack.clone()) {
                     self.console.breakpoint(&stack);
+                }
+            }
+            Event::LikelyPool { size, stack } => {
+                let mut stack = self.symbols.resolve(&stack);
+                host_stack::trim(&mut stack, None);
+                if self.likely_pools.iter().all(|known| known.stack != stack) {
+                    self.likely_pools.push(LikelyPool { size, stack });
                 }
             }
             Event::Note { message } => {

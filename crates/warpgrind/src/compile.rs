@@ -27,10 +27,15 @@ pub fn compile(source: &Path, arch: u32, detail: Detail, scratch: &Path) -> Resu
     fs::create_dir(&folder).map_err(Failure::run_directory)?;
     let executable = folder.join(source.file_stem().unwrap_or_default());
 
+    let headers = scratch.join("include");
+    let saved = fs::create_dir(&headers).and_then(|()| fs::write(headers.join("warpgrind.h"), crate::HEADER));
+    saved.map_err(Failure::run_directory)?;
+
     let flag = if detail == Detail::Variables { "-G" } else { "-lineinfo" };
     let run = |nvcc: PathBuf| {
         let mut command = Command::new(nvcc);
         command.args(["-g", flag, &format!("-arch=sm_{arch}"), "-o"]).arg(&executable).arg(source);
+        command.arg("-isystem").arg(&headers);
         command.stdin(Stdio::null()).stdout(io::stderr()).status()
     };
     let in_cuda_home = env::var_os("CUDA_HOME").map(|home| Path::new(&home).join("bin/nvcc"));

@@ -1,7 +1,7 @@
 //! Cuts a resolved host stack down to the program's own calls.
 //!
 //! Above them lie the CUDA runtime, the C++ wrappers in its headers and, for a launch, the stubs that nvcc writes for
-//! `<<<…>>>`. Below them lies the C library's start-up code. This shapes reports only, and never a verdict.
+//! `<<<…>>>`. Below them lies the C library's start-up code, or GoogleTest. This shapes reports only, and never a verdict.
 
 use std::path::Path;
 
@@ -57,7 +57,7 @@ fn name_runtime_call(finding: &mut Finding) {
 }
 
 /// `kernel` is the mangled name of the kernel that the stack may have launched. Device stacks stay as they are.
-fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
+pub fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
     if !stack.iter().all(Frame::is_host) {
         return;
     }
@@ -68,8 +68,11 @@ fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
     }
     let named = |name| stack.iter().rposition(|frame| frame.function == name);
     let above_start = &stack[..named("__libc_start_main").unwrap_or(stack.len())];
-    let end =
-        named("main").or_else(|| above_start.iter().rposition(|frame| !is_start_up(frame))).map_or(0, |last| last + 1);
+    let test = stack.iter().position(|frame| frame.function.ends_with("::TestBody()"));
+    let end = test
+        .or_else(|| named("main"))
+        .or_else(|| above_start.iter().rposition(|frame| !is_start_up(frame)))
+        .map_or(0, |last| last + 1);
     if start < end {
         stack.truncate(end);
         stack.drain(..start);

@@ -23,6 +23,7 @@ const DRIVER_FOLDER: &str = "driver";
 const DRIVER_NAME: &str = "libcuda.so.1";
 const DRIVER_ALIAS: &str = "libcuda.so";
 const AUDIT_NAME: &str = "libwarpgrind_audit.so";
+const NVTX_TOOL: &str = "NVTX_INJECTION64_PATH";
 /// The dynamic loader splits or expands paths at these, and has no way to escape them.
 const LOADER_SPECIALS: &[u8] = b" :;$";
 
@@ -103,7 +104,9 @@ impl Libraries {
         // AddressSanitizer refuses to start behind a preloaded library, in case that replaces `malloc`.
         // OpenMP's runtime would keep small sections in a pool, and hand them out again with their old contents.
         let no_pool = ("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD", "0".into());
-        vec![first, second, appended("ASAN_OPTIONS", "verify_asan_link_order=0"), no_pool]
+        // NVTX has room for one tool, and a profiler that is already there keeps it.
+        let nvtx = (NVTX_TOOL, env::var_os(NVTX_TOOL).unwrap_or_else(|| self.cuda().into()));
+        vec![first, second, appended("ASAN_OPTIONS", "verify_asan_link_order=0"), no_pool, nvtx]
     }
 }
 

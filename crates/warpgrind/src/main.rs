@@ -17,6 +17,7 @@ mod test_runner;
 mod verdict;
 
 use std::env;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -29,13 +30,19 @@ use crate::options::Options;
 use crate::program::Program;
 use crate::run::Run;
 
+const HEADER: &str = include_str!("../../../include/warpgrind.h");
+
 fn main() -> ExitCode {
     let status = if env::args_os().nth(1).is_some_and(|word| word == "debug") {
-        DebugOptions::from_words(env::args_os().skip(2))
-            .map(|options| with_console(Console::new(options.run.color), |console| debugger::debug(options, console)))
+        DebugOptions::from_words(env::args_os().skip(2)).map(|options| match options.run.print_header {
+            true => with_console(Console::new(options.run.color), print_header),
+            false => with_console(Console::new(options.run.color), |console| debugger::debug(options, console)),
+        })
     } else {
-        Options::try_parse()
-            .map(|options| with_console(Console::new(options.color), |console| check(&options, console)))
+        Options::try_parse().map(|options| match options.print_header {
+            true => with_console(Console::new(options.color), print_header),
+            false => with_console(Console::new(options.color), |console| check(&options, console)),
+        })
     };
     ExitCode::from(status.unwrap_or_else(|usage| {
         let _ = usage.print();
@@ -49,6 +56,11 @@ fn with_console(console: Console, work: impl FnOnce(&Console) -> Result<u8, Fail
         console.status(&verdict::Totals::default().to_string());
         CANNOT_CHECK
     })
+}
+
+fn print_header(_: &Console) -> Result<u8, Failure> {
+    let unwritable = |error| Failure::new(format!("cannot print the header: {error}"), "check where it is sent");
+    io::stdout().write_all(HEADER.as_bytes()).map(|()| 0).map_err(unwritable)
 }
 
 fn check(options: &Options, console: &Console) -> Result<u8, Failure> {

@@ -50,6 +50,10 @@ pub struct Options {
     #[arg(long, value_name = "WHEN", default_value_t = ColorChoice::Auto)]
     pub color: ColorChoice,
 
+    /// Print warpgrind.h, with which a memory pool marks its regions, and exit
+    #[arg(long, exclusive = true)]
+    pub print_header: bool,
+
     /// Run the GPU engine on the virtual device, which is how it is tested without a GPU
     #[arg(long, hide = true)]
     pub virtual_driver: bool,

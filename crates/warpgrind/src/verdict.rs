@@ -4,15 +4,21 @@ use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use report::present::counted;
+use report::present::{counted, main_frame};
 use report::wire::{Checks, Counts};
-use report::{Finding, Severity, Unchecked, names};
+use report::{Finding, Frame, Severity, Unchecked, names};
 
 use crate::failure::{CANNOT_CHECK, Failure};
 
 /// Shells report death by a signal as this plus the signal's number.
 const SIGNAL_STATUS_BASE: i32 = 128;
 const MOST_UNCHECKED_LISTED: usize = 10;
+
+/// An allocation that kernels use as if it were many.
+pub struct LikelyPool {
+    pub size: u64,
+    pub stack: Vec<Frame>,
+}
 
 pub struct Outcome {
     pub status: ExitStatus,
@@ -24,6 +30,7 @@ pub struct Outcome {
     /// How many findings belong to checks that were not asked for.
     pub left_out: u64,
     pub unchecked: Vec<Unchecked>,
+    pub likely_pools: Vec<LikelyPool>,
     /// The failures that were met while the program ran.
     pub fatal: Vec<Failure>,
     pub reached_cuda: bool,
@@ -65,12 +72,15 @@ impl Outcome {
                  OMP_DEFAULT_DEVICE and `if` clauses, and give clang 19 the `--cuda-path` of CUDA 12",
             ));
         } else if launches > 0 && unchecked_launches == launches && self.checks.any() && failures.is_empty() {
-            failures.push(Failure::new(
-                "no launch could be checked",
-                "warpgrind needs the kernels' PTX; rebuild with `-lineinfo`, or with an `-arch` that keeps PTX, such as \
-                 `sm_90`; clang keeps it with `-gline-tables-only`. PyTorch's own kernels and those of NVIDIA's \
-                 libraries cannot be checked",
-            ));
+            let cure = match self.unchecked.iter().any(|kernel| kernel.reason.contains("PTX")) {
+                true => {
+                    "warpgrind needs the kernels' PTX; rebuild with `-lineinfo`, or with an `-arch` that keeps PTX, such \
+                     as `sm_90`; clang keeps it with `-gline-tables-only`. PyTorch's own kernels and those of NVIDIA's \
+                     libraries cannot be checked"
+                }
+                false => "the notes above say why; kernels of your own may run with `--engine cpu`",
+            };
+            failures.push(Failure::new("no launch could be checked", cure));
         }
         failures
     }
@@ -89,6 +99,7 @@ impl Outcome {
         if kernels.len() > MOST_UNCHECKED_LISTED {
             remarks.push(format!("`--report` lists all {} unchecked kernels", self.unchecked.len()));
         }
+        remarks.extend(self.pool_remark());
         if self.left_out > 0 {
             let findings = counted(self.left_out, "finding", "findings");
             remarks.push(format!(
@@ -111,6 +122,18 @@ impl Outcome {
             remarks.push(format!("the program exited with status {code}"));
         }
         remarks
+    }
+
+    fn pool_remark(&self) -> Option<String> {
+        let LikelyPool { size, stack } = self.likely_pools.iter().max_by_key(|pool| pool.size)?;
+        let place = main_frame(stack).and_then(Frame::place).map(|(file, line)| format!(" from {file}:{line}"));
+        let others = Some(self.likely_pools.len() - 1).filter(|&count| count > 0);
+        Some(format!(
+            "a pool may be hiding errors: kernels were handed many places inside the allocation of {size} bytes{}{}; \
+             if so, mark its regions with the header from `warpgrind --print-header`, or with NVTX",
+            place.unwrap_or_default(),
+            others.map(|count| format!(", and inside {count} more")).unwrap_or_default(),
+        ))
     }
 
     /// The instances of a template read alike, so they share a line.
@@ -178,6 +201,7 @@ mod tests {
             expected: Vec::new(),
             left_out: 0,
             unchecked: Vec::new(),
+            likely_pools: Vec::new(),
             fatal: Vec::new(),
             reached_cuda: true,
             offloads: false,

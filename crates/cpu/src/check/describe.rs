@@ -32,7 +32,7 @@ pub fn describe(cx: &Cx, window: &Window) -> Object {
         What::Array(function) => stack(function, false),
         What::Frame(function) => stack(function, true),
         What::Parameters => ObjectKind::Parameters,
-        What::Allocation | What::Variable(..) | What::Heap | What::Workspace => {
+        What::Allocation | What::Variable(..) | What::Heap | What::Workspace | What::Part | What::Region => {
             kind_of_global(device, &device.heap.lock(), window)
         }
     };
@@ -50,6 +50,11 @@ pub(crate) fn kind_of_global(device: &State, heap: &Heaps, window: &Window) -> O
             let block = heap.block(window.start).cloned();
             let (allocated, freed) = block.map(|block| (block.allocated, block.freed)).unwrap_or_default();
             ObjectKind::HeapBlock { allocated: allocated.to_vec(), freed: freed.unwrap_or_default().to_vec() }
+        }
+        What::Region => {
+            let region = device.parts.region(window.start);
+            let (allocated, freed) = region.map(|region| (region.allocated, region.freed)).unwrap_or_default();
+            ObjectKind::Region { allocated: allocated.to_vec(), freed: freed.unwrap_or_default().to_vec() }
         }
         _ => ObjectKind::Allocation,
     }

@@ -109,7 +109,10 @@ fn may_leave(site: &Site, tag: u64, owner: &Window, hit: &Window, address: u64) 
     // A pointer that arrived at the very start of an array may be the end pointer of the one before.
     let may_be_end_pointer =
         tag == owner.start && address < owner.start && matches!(owner.what, What::Array(_) | What::Globalized);
-    (site.loose || may_be_end_pointer) && hit.holds(address, site.size) && (hit.live || owner.live)
+    // In a pool it may also lead to the pool's own header.
+    let is_just_below = || hit.live && hit.contains(owner.start - 1) && address < owner.start;
+    let is_at_seam = tag == owner.start && matches!(owner.what, What::Part | What::Region) && is_just_below();
+    (site.loose || may_be_end_pointer || is_at_seam) && hit.holds(address, site.size) && (hit.live || owner.live)
 }
 
 /// The space that an address really belongs to, if the instruction takes it for another.

@@ -185,7 +185,8 @@ fn common_bounds(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option
         lane_stride: window.lane_stride,
         space,
     })?;
-    if owner.is_some() && space != Space::Local && !matches!(window.what, What::Heap | What::Globalized) {
+    if owner.is_some() && space != Space::Local && !matches!(window.what, What::Heap | What::Globalized | What::Region)
+    {
         cx.worker.locator.owners[owner_index(value)] = Owner { tenancy: cx.block.shared.tenancy, tag: value, bounds };
     }
     Some(bounds)

@@ -24,7 +24,10 @@ const NEAR: u64 = 64 << 10;
 pub fn owner(cx: &mut Cx, tag: u64, lanes: Mask) -> Option<Window> {
     let flags = tag & tag::FLAGS;
     let address = if matches!(flags, tag::EXACT | tag::FRAME) { tag % (1 << tag::VIEW_SHIFT) } else { tag };
-    let found = hit(cx, address, lanes)?;
+    let found = whole(cx, address, lanes)?;
+    if is_divisible(cx, &found) {
+        return cx.launch.device.parts.owner(found, address);
+    }
     if let Some(&(size, _)) = cx.block.shared.pieces.get(&tag) {
         return Some(Window {
             start: tag,
@@ -66,6 +69,19 @@ pub fn variable_at(cx: &mut Cx, address: u64, lanes: Mask) -> Option<Window> {
 /// The object, live or not, that holds a generic address. In local memory that is a whole frame.
 #[inline]
 pub fn hit(cx: &mut Cx, address: u64, lanes: Mask) -> Option<Window> {
+    let found = whole(cx, address, lanes)?;
+    Some(if is_divisible(cx, &found) { cx.launch.device.parts.hit(found, address) } else { found })
+}
+
+/// Whether the program may have marked regions in the object.
+#[inline]
+fn is_divisible(cx: &Cx, object: &Window) -> bool {
+    cx.launch.device.parts.is_used() && object.live && matches!(object.what, What::Allocation | What::Variable(..))
+}
+
+/// Like [`hit`], but blind to the regions of pools.
+#[inline]
+fn whole(cx: &mut Cx, address: u64, lanes: Mask) -> Option<Window> {
     match space_of(address) {
         Space::Shared => shared(cx).find(|window| window.contains(address) || window.start == address),
         Space::Local => frame(cx, address, lanes),

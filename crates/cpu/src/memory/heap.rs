@@ -124,7 +124,7 @@ impl Heap {
 
     /// The block's address, or zero.
     pub fn malloc(&mut self, request: &Request) -> u64 {
-        let &Request { size, thread, stack, is_globalized } = request;
+        let &Request { size, thread, is_globalized, .. } = request;
         let fits = self.demand.take(thread, heap::footprint(size), self.limit.saturating_sub(self.used));
         let Some(offset) = fits.then(|| self.find_room(size)).flatten() else {
             self.refuse(request);
@@ -133,11 +133,18 @@ impl Heap {
         if is_globalized {
             self.count_traffic(request);
         }
+        self.place(request, offset, self.launch)
+    }
+
+    /// Like `malloc`, for the driver's own brief needs, which the heap's limit does not apply to.
+    pub fn lend(&mut self, request: &Request) -> u64 {
+        self.find_room(request.size).map_or(0, |offset| self.place(request, offset, u64::MAX))
+    }
+
+    fn place(&mut self, &Request { size, thread, stack, is_globalized }: &Request, offset: u64, launch: u64) -> u64 {
         self.used += heap::footprint(size);
-        self.blocks.insert(
-            offset,
-            Block { size, thread, launch: self.launch, is_globalized, allocated: stack.clone(), freed: None },
-        );
+        self.blocks
+            .insert(offset, Block { size, thread, launch, is_globalized, allocated: stack.clone(), freed: None });
         if let Some((ring, _)) = &self.ring {
             let (start, end) = (offset as usize, (offset + size) as usize);
             ring.renew(start..end);

@@ -8,6 +8,7 @@ mod demand;
 pub mod heap;
 pub mod heaps;
 pub mod map;
+pub mod parts;
 pub mod raw;
 mod shadow;
 mod store;
@@ -38,6 +39,11 @@ pub const FRAME_SERIALS: u32 = 1 << (32 - FRAME_BITS);
 
 pub fn function_address(function: FunctionId) -> u64 {
     FUNCTION_BASE + 16 * u64::from(function.0)
+}
+
+pub fn function_at(address: u64) -> Option<FunctionId> {
+    let offset = address.checked_sub(FUNCTION_BASE).filter(|offset| offset % 16 == 0)?;
+    u32::try_from(offset / 16).ok().map(FunctionId)
 }
 
 /// The space whose window holds a generic address. Constants count as global memory.
@@ -78,6 +84,9 @@ pub enum What {
     Frame(FunctionId),
     Parameters,
     Heap,
+    /// What the host has marked of a pool, and what a kernel has.
+    Part,
+    Region,
     /// A variable on the shared stack of OpenMP's runtime.
     Globalized,
     /// The driver's scratch memory for a cooperative launch.
@@ -87,6 +96,11 @@ pub enum What {
 impl Window {
     pub fn new(start: u64, size: u64, host: usize, what: What) -> Window {
         Window { start, size, host, lane_stride: 0, live: true, what, shadow: ShadowRef::unwatched() }
+    }
+
+    /// Some of its bytes, as an object of their own.
+    pub fn slice(&self, start: u64, size: u64, what: What) -> Window {
+        Window { start, size, host: self.host + (start - self.start) as usize, what, ..*self }
     }
 
     pub fn contains(&self, address: u64) -> bool {

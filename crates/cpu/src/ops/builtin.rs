@@ -1,10 +1,10 @@
 //! The functions that the driver supplies (PTX Writer's Guide to Interoperability, "System Calls").
 
 use host::AccessKind;
-use ptx::{InstId, Space};
+use ptx::{InstId, Mark, Space};
 
-use super::printf;
 use super::special::coordinates;
+use super::{device_runtime, marks, printf};
 use crate::check::{self, Site, locate, tag};
 use crate::code::{Handler, Op, Value};
 use crate::lower::{Lowering, Result, unsupported};
@@ -19,15 +19,19 @@ pub fn call(lowering: &mut Lowering, name: &str, arguments: &[Value], results: &
         ("vprintf", 2) => each_lane(print),
         ("malloc", 1) => {
             let is_globalized = lowering.plan.globalized.on_heap.contains(&lowering.at);
-            each_lane(move |cx, op, lane| malloc(cx, op, lane, is_globalized))
+            each_lane(move |cx, op, lane| malloc(cx, op, lane, cx.registers.lane(op.ins[0], lane), is_globalized))
         }
         ("free", 1) => each_lane(free),
         ("cudaGraphSetConditional", 2) => each_lane(set_condition),
         ("__assertfail", 5) => Handler::new(assertion_failed),
-        _ if name.starts_with("cuda") || name.starts_with("__cudaCDP") => {
-            return unsupported("dynamic parallelism is not implemented");
-        }
-        _ => return unsupported(format!("`{name}` is defined in none of the program's PTX")),
+        (_, words) => match (Mark::named(name, words), device_runtime::handler(name, words)) {
+            (Some(mark), _) => each_lane(move |cx, op, lane| marks::apply(cx, op, lane, mark)),
+            (_, Some(handler)) => handler,
+            _ if name.starts_with("cuda") || name.starts_with("__cudaCDP") => {
+                return unsupported(format!("`{name}` of the device runtime is not implemented"));
+            }
+            _ => return unsupported(format!("`{name}` is defined in none of the program's PTX")),
+        },
     };
     // Without checks, the kernel may be one of OpenMP's that the GPU engine has rewritten.
     if matches!(name, "malloc" | "free")
@@ -42,7 +46,7 @@ pub fn call(lowering: &mut Lowering, name: &str, arguments: &[Value], results: &
     Ok(())
 }
 
-fn each_lane(call: impl Fn(&mut Cx, &Op, usize) -> u64 + Send + Sync + 'static) -> Handler {
+pub(super) fn each_lane(call: impl Fn(&mut Cx, &Op, usize) -> u64 + Send + Sync + 'static) -> Handler {
     Handler::new(move |cx, op| {
         let (active, mut results) = (cx.mask, [0; LANES]);
         for lane in lanes(active) {
@@ -102,12 +106,12 @@ fn take_time(cx: &mut Cx, _: &Op) {
     }
 }
 
-fn malloc(cx: &mut Cx, op: &Op, lane: usize, is_globalized: bool) -> u64 {
-    let (size, stack) = (cx.registers.lane(op.ins[0], lane), &check::source_stack(cx, op.instruction));
+pub(super) fn malloc(cx: &mut Cx, op: &Op, lane: usize, size: u64, is_globalized: bool) -> u64 {
+    let stack = &check::source_stack(cx, op.instruction);
     cx.launch.heap().malloc(&Request { size, thread: cx.thread(lane), stack, is_globalized })
 }
 
-fn free(cx: &mut Cx, op: &Op, lane: usize) -> u64 {
+pub(super) fn free(cx: &mut Cx, op: &Op, lane: usize) -> u64 {
     let (address, stack) = (cx.registers.lane(op.ins[0], lane), check::source_stack(cx, op.instruction));
     if address != 0 && !cx.launch.heap().free(address, &stack) {
         check::bad_free(cx, op.instruction, lane, address);

@@ -1,12 +1,11 @@
 //! Calls and returns. Lanes that call together get one frame.
 
 use host::Cause;
-use ptx::FunctionId;
 
 use super::gang::Caller;
 use super::{Cx, Mask, lanes_where};
 use crate::code::{BlockId, Call, Callee, Code, End, Value};
-use crate::memory::FUNCTION_BASE;
+use crate::memory::function_at;
 use crate::{Error, check};
 
 /// What a recursive call takes from the stack beyond its locals, at the least: its return address.
@@ -52,8 +51,7 @@ impl<'a> Cx<'a> {
     }
 
     fn function_at(&self, address: u64) -> Option<&'a Code> {
-        let index = address.checked_sub(FUNCTION_BASE).filter(|offset| offset % 16 == 0)? / 16;
-        self.launch.kernel.code(FunctionId(index.try_into().ok()?))
+        self.launch.kernel.code(function_at(address)?)
     }
 
     /// Starts a callee for the lanes of `self.mask`, unless their stack overflows.

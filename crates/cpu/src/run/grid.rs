@@ -163,6 +163,7 @@ impl Results {
         device.heap.lock().of(work.seat.device).finish_launch(&mut faults);
         faults.iter_mut().for_each(|fault| fault.launch = work.id);
         Outcome {
+            children: Vec::new(),
             faults,
             output,
             errors: self.errors,

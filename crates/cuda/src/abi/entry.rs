@@ -114,6 +114,12 @@ impl Call {
         self
     }
 
+    /// The same call, with another pointer in place of the first parameter that is `old`.
+    pub fn replacing(mut self, old: usize, new: usize) -> Self {
+        self.words.iter_mut().filter(|word| **word == old).take(1).for_each(|word| *word = new);
+        self
+    }
+
     /// The parameter at `index`, for a body that ignores all those before it.
     pub fn word(&self, index: usize) -> usize {
         self.words[index]

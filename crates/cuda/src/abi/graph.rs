@@ -46,6 +46,15 @@ pub struct KernelNode {
     pub extra: In<usize>,
 }
 
+/// `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct KernelNodeV2 {
+    pub node: KernelNode,
+    pub kernel: Handle,
+    pub context: Handle,
+}
+
 impl KernelNode {
     /// Reads any form of the driver's. Its `CUkernel` counts only where the function is null.
     pub fn read(node: In<Self>) -> Result<Self> {

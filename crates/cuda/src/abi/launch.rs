@@ -173,11 +173,26 @@ impl LaunchRequest {
 
     /// Launches another function in this one's place, with the same configuration but for its shared memory.
     pub fn launch_instead(&self, function: Handle, arguments: &[u8], dynamic_shared: u32) -> Result {
-        let (size, config) = (arguments.len(), LaunchConfig { dynamic_shared, ..self.config });
-        let extra =
-            [PARAM_BUFFER_POINTER, arguments.as_ptr() as usize, PARAM_BUFFER_SIZE, In::to(&size).address(), PARAM_END];
-        let extra = if arguments.is_empty() { In::NULL } else { In::to(&extra).cast() };
-        Layer::Backend.cuLaunchKernelEx(In::to(&config), function, In::NULL, extra)
+        let (packed, config) = (PackedArguments::new(arguments), LaunchConfig { dynamic_shared, ..self.config });
+        Layer::Backend.cuLaunchKernelEx(In::to(&config), function, In::NULL, In::to(&packed.list()).cast())
+    }
+}
+
+/// A kernel's arguments in one buffer, for a launch's `extra` list.
+pub struct PackedArguments<'a> {
+    bytes: &'a [u8],
+    size: usize,
+}
+
+impl<'a> PackedArguments<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, size: bytes.len() }
+    }
+
+    /// It points into `self`.
+    pub fn list(&self) -> [usize; 5] {
+        let (start, size) = (self.bytes.as_ptr().expose_provenance(), In::to(&self.size).address());
+        if self.size == 0 { [PARAM_END; 5] } else { [PARAM_BUFFER_POINTER, start, PARAM_BUFFER_SIZE, size, PARAM_END] }
     }
 }
 

@@ -19,9 +19,10 @@ mod transfer;
 pub(crate) use entry::entries;
 pub use entry::{Argument, Body, Call, Entry, Role, Stream, Words, run};
 pub use graph::{
-    AllocationNode, CopyNode, Dependencies, EdgeData, FillNode, KernelNode, NodeHeader, NodeTarget, NodeType,
+    AllocationNode, CopyNode, Dependencies, EdgeData, FillNode, KernelNode, KernelNodeV2, NodeHeader, NodeTarget,
+    NodeType,
 };
-pub use launch::{Dim3, LaunchAttribute, LaunchConfig, LaunchRequest};
+pub use launch::{Dim3, LaunchAttribute, LaunchConfig, LaunchRequest, PackedArguments};
 pub use location::{Grant, Location, Placement};
 pub use pointer::{In, Out, Text, fetch, is_readable, peek};
 pub use route::{Address, Layer, backend_by_name, export_address};

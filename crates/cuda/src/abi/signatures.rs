@@ -74,6 +74,7 @@ signatures! {
     cuLibraryGetKernel(kernel: Out<Handle>, library: Handle, name: Text);
     cuLibraryGetGlobal(address: Out<u64>, size: Out<u64>, library: Handle, name: Text);
     cuLibraryGetKernelCount(count: Out<u32>, library: Handle);
+    cuModuleGetFunction(function: Out<Handle>, module: Handle, name: Text);
     cuModuleGetFunctionCount(count: Out<u32>, module: Handle);
     cuKernelGetFunction(function: Out<Handle>, kernel: Handle);
     cuKernelGetName(name: Out<Text>, kernel: Handle);

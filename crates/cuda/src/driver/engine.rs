@@ -58,6 +58,14 @@ impl Engine for CpuEngine {
 
     fn region_removed(&mut self, _start: u64) {}
 
+    fn region_divided(&mut self, _start: u64, parts: &[host::Part]) {
+        DEVICE.divide(parts);
+    }
+
+    fn set_contents(&mut self, _context: Handle, range: std::ops::Range<u64>, is_defined: bool) {
+        DEVICE.set_contents(range, is_defined);
+    }
+
     fn module_exposed(&mut self, _module: &LoadedModule) {}
 
     fn module_unloaded(&mut self, _module: &LoadedModule) {}

@@ -91,7 +91,7 @@ impl Function {
                 attribute::CONSTANT => resources.constant as i32,
                 attribute::LOCAL => resources.local as i32,
                 attribute::REGISTERS => REGISTERS,
-                attribute::PTX_VERSION => ptx.arch() as i32,
+                attribute::PTX_VERSION => ptx.arch_of(id) as i32,
                 attribute::BINARY_VERSION => arch() as i32,
                 attribute::MAX_DYNAMIC_SHARED => {
                     u64::from(SHARED_PER_BLOCK).saturating_sub(resources.static_shared) as i32

@@ -76,8 +76,13 @@ fn launch(request: LaunchRequest) -> Result {
     }
     if outcome.failure.is_some() {
         state().contexts.entry(context).and_modify(|context| context.failure = outcome.failure);
+        return Ok(());
     }
-    Ok(())
+    if outcome.children.is_empty() {
+        Ok(())
+    } else {
+        super::children::run(&function, outcome.children, request.config.stream)
+    }
 }
 
 fn validate(function: &Function, geometry: &Geometry) -> Result {

@@ -8,6 +8,7 @@ mod array;
 mod attributes;
 mod batch;
 mod census;
+mod children;
 mod context;
 mod device;
 mod engine;

@@ -1,19 +1,18 @@
 //! Graphs. Under the CPU engine each node comes back through the other hooks when it runs.
 //!
-//! Under the GPU engine, a launch that is captured is checked like any other, each time that its graph runs. A kernel
-//! node that the program builds or changes by hand runs the program's own code, and is counted once as unchecked. What
-//! such nodes write is not followed, so once there is one, all memory counts as defined whenever a graph runs.
+//! Under the GPU engine, kernel nodes hold checked kernels. What other nodes that are built by hand write is not
+//! followed, so once there is one, all memory counts as defined whenever a graph runs.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use host::{Handle, Progress};
 
 use super::stream::{is_captured, queue};
-use super::{mapping, module, sees_inner_calls};
+use super::{graph_kernels, mapping, sees_inner_calls};
 use crate::abi::{AllocationNode, Call, Entry, In, KernelNode, NodeHeader, NodeTarget, NodeType, entries};
 use crate::caller::Program;
 use crate::error::Result;
-use crate::process::{self, session};
+use crate::process::session;
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamBeginCapture | cuStreamBeginCapture_v2 | cuStreamBeginCaptureToGraph => begin_capture,
@@ -21,7 +20,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuGraphLaunch => launch,
     cuGraphAddKernelNode | cuGraphKernelNodeSetParams | cuGraphExecKernelNodeSetParams
         | cuGraphAddKernelNode_v2 | cuGraphKernelNodeSetParams_v2 | cuGraphExecKernelNodeSetParams_v2 =>
-        |call, _: NodeTarget, node| kernel_node(call, node),
+        |call, _: NodeTarget, node| kernel_node(call, None, node),
     cuGraphAddMemcpyNode | cuGraphMemcpyNodeSetParams | cuGraphExecMemcpyNodeSetParams
         | cuGraphAddMemsetNode | cuGraphMemsetNodeSetParams | cuGraphExecMemsetNodeSetParams
         | cuGraphAddChildGraphNode | cuGraphExecChildGraphNodeSetParams | cuGraphConditionalHandleCreate
@@ -55,23 +54,13 @@ fn launch(call: Call, _graph: Handle, stream: Handle) -> Result {
     call.forward().map(|()| session().collect(Progress::Running, &Program))
 }
 
-fn by_hand(call: Call) -> Result {
+pub(super) fn by_hand(call: Call) -> Result {
     HAS_HAND_BUILT_NODES.store(true, Relaxed);
     call.forward()
 }
 
-fn kernel_node(call: Call, node: In<KernelNode>) -> Result {
-    by_hand(call)?;
-    if sees_inner_calls() {
-        return Ok(());
-    }
-    if process::is_checking() {
-        let name = module::kernel_name(KernelNode::read(node)?.function);
-        session().count_unchecked_launch(name, "its graph node was built or changed by hand, not captured".into());
-    } else {
-        session().count_launch();
-    }
-    Ok(())
+fn kernel_node(call: Call, header: Option<In<NodeHeader>>, node: In<KernelNode>) -> Result {
+    if sees_inner_calls() { call.forward() } else { graph_kernels::set(call, header, node) }
 }
 
 fn allocation_node(call: Call, node: In<AllocationNode>) -> Result {
@@ -81,7 +70,7 @@ fn allocation_node(call: Call, node: In<AllocationNode>) -> Result {
 
 fn any_node(call: Call, _: NodeTarget, header: In<NodeHeader>) -> Result {
     match header.get()?.kind {
-        NodeType::KERNEL => kernel_node(call, header.at(1).cast()),
+        NodeType::KERNEL => kernel_node(call, Some(header), header.at(1).cast()),
         NodeType::ALLOCATE => allocation_node(call, header.at(1).cast()),
         _ => by_hand(call),
     }

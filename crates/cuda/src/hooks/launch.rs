@@ -37,7 +37,7 @@ fn launch_in_context(call: Call, request: LaunchRequest) -> Result {
     let queue = queue(call, request.config.stream);
     let prepared = match &kernel {
         Some(kernel) => prepare(kernel, &request, queue),
-        None if wants_ptx => Ok(Prepared::Unchecked("warpgrind did not see its module being loaded".to_owned())),
+        None if wants_ptx => Ok(unseen()),
         None => Ok(Prepared::Unchanged),
     };
     let launched = prepared.and_then(|prepared| {
@@ -51,6 +51,10 @@ fn launch_in_context(call: Call, request: LaunchRequest) -> Result {
         }
         match &prepared {
             Prepared::Replaced { function, arguments, dynamic_shared } => {
+                kernel
+                    .iter()
+                    .filter(|_| queue.captured)
+                    .for_each(|own| super::graph_kernels::stands_in(*function, request.function, own));
                 request.launch_instead(*function, arguments, *dynamic_shared)?
             }
             Prepared::Unchanged | Prepared::Unchecked(_) => call.forward()?,
@@ -75,7 +79,11 @@ fn launch_in_context(call: Call, request: LaunchRequest) -> Result {
     Ok(())
 }
 
-fn prepare(kernel: &Kernel, request: &LaunchRequest, queue: Queue) -> Result<Prepared> {
+pub(super) fn unseen() -> Prepared {
+    Prepared::Unchecked("warpgrind did not see its module being loaded".to_owned())
+}
+
+pub(super) fn prepare(kernel: &Kernel, request: &LaunchRequest, queue: Queue) -> Result<Prepared> {
     let code = match &kernel.code {
         Ok(code) => code,
         Err(reason) => return Ok(Prepared::Unchecked(reason.clone())),

@@ -6,12 +6,15 @@
 mod context;
 mod exit;
 mod graph;
+mod graph_kernels;
 mod launch;
 mod link;
 mod lookup;
 mod mapping;
+mod marks;
 mod memory;
 mod module;
+mod nvtx;
 mod pool;
 #[cfg(target_arch = "x86_64")]
 mod refusal;
@@ -37,6 +40,7 @@ use crate::process::{self, session};
 pub const ENTRIES: &[&[Entry]] = &[
     context::ENTRIES,
     graph::ENTRIES,
+    graph_kernels::ENTRIES,
     launch::ENTRIES,
     link::ENTRIES,
     lookup::ENTRIES,

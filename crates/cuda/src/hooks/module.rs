@@ -92,6 +92,9 @@ impl Registry {
         let function =
             if is_kernel { fetch(|function| BACKEND.cuKernelGetFunction(function, handle)).ok()? } else { handle };
         let module = fetch(|module| BACKEND.cuFuncGetModule(module, function)).ok()?;
+        // A graph node may give the program this function, and a kernel may launch another of its module.
+        self.origins.insert(function, Origin { owner, name: name.clone(), is_kernel: false });
+        self.libraries.extend((module != owner).then_some((module, owner)));
         let code = self.instance(owner, module).and_then(|module| {
             let id = module.ptx.kernel(&name).ok_or(Problem::NoPtx)?;
             crate::openmp::kernel_found(&module.ptx, id);

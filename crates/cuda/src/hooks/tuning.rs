@@ -33,7 +33,7 @@ impl Kernel {
     /// The version of its PTX and the launch bounds there, if the driver's kernel has another version.
     fn tuning(&self) -> Option<(u32, Option<u32>)> {
         let code = self.code.as_ref().ok()?;
-        let (ptx, version) = (&code.module.ptx, code.module.ptx.arch());
+        let (ptx, version) = (&code.module.ptx, code.module.ptx.arch_of(code.id));
         (self.drivers_attribute(attribute::PTX_VERSION)? != version)
             .then(|| (version, ptx.function(code.id).most_threads()))
     }

@@ -5,7 +5,9 @@ use host::{AccessKind, Handle};
 use super::transfer::{Direction, Parameters3d, within_symbol};
 use super::version::by_version;
 use super::{DRIVER, registry, renamed};
-use crate::abi::{Call, Copy3d, CopyNode, Entry, In, KernelNode, NodeHeader, NodeTarget, NodeType, Out, entries, id};
+use crate::abi::{
+    Call, Copy3d, CopyNode, Entry, In, KernelNode, KernelNodeV2, NodeHeader, NodeTarget, NodeType, Out, entries, id,
+};
 use crate::error::Result;
 
 pub const RENAMED: &[Entry] = renamed![
@@ -116,9 +118,10 @@ fn kernel(target: NodeTarget, node: In<KernelNode>) -> Result {
 }
 
 fn describe_kernel(call: Call, _node: Handle, out: Out<KernelNode>) -> Result {
-    call.delegate(id::cuGraphKernelNodeGetParams)?;
-    let node = out.get()?;
-    out.set(KernelNode { function: registry::stub(node.function), ..node })
+    let mut described = KernelNodeV2 { node: out.get()?, kernel: Handle(0), context: Handle(0) };
+    call.with(1, Out::to(&mut described).address() as u64).delegate(id::cuGraphKernelNodeGetParams_v2)?;
+    let KernelNodeV2 { node, kernel, .. } = described;
+    out.set(KernelNode { function: registry::stub(if kernel == Handle(0) { node.function } else { kernel }), ..node })
 }
 
 fn copy(target: NodeTarget, copy: Copy3d) -> Result {

@@ -98,7 +98,7 @@ fn object((object, space, is_live): (host::Object, Space, bool)) -> Object {
         host::ObjectKind::Globalized { .. } => ObjectKind::Variable("(globalized)".to_owned()),
         host::ObjectKind::DynamicShared => ObjectKind::DynamicShared,
         host::ObjectKind::Parameters => ObjectKind::Parameters,
-        host::ObjectKind::HeapBlock { .. } => ObjectKind::HeapBlock,
+        host::ObjectKind::HeapBlock { .. } | host::ObjectKind::Region { .. } => ObjectKind::HeapBlock,
     };
     Object { space: space.name().to_owned(), kind, start: object.start, size: object.size, is_live }
 }

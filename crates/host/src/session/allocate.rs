@@ -136,6 +136,7 @@ impl Session {
         };
         record.state = State::Quarantined;
         record.freed = Some(caller.stack());
+        record.pooling = Default::default();
         self.quarantined_bytes += record.allocation.padded_end() - start;
         self.quarantine.push_back(start);
         self.unknown_to_device.remove(&start);

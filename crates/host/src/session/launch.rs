@@ -51,6 +51,9 @@ impl Session {
             self.order.meddle(queue);
         }
         self.make_known(launch.arguments);
+        if checks.any() {
+            self.look_for_pools(launch.arguments);
+        }
         self.look_for_other_devices(&launch);
         let exiting = || Prepared::Unchecked("it was launched while the process was exiting".to_owned());
         let prepared = self.engine.as_mut().map_or_else(exiting, |engine| engine.prepare(&launch));
@@ -189,7 +192,7 @@ impl Session {
             fault.object =
                 Some(Object { kind: ObjectKind::Allocation, start: allocation.start, size: allocation.size });
         }
-        fault
+        self.blame_vacancy(fault)
     }
 
     fn report_fault(&mut self, fault: &Fault, caller: &dyn Caller) {

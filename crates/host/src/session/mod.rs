@@ -3,6 +3,7 @@
 mod allocate;
 mod launch;
 mod leak;
+mod marks;
 mod reach;
 mod sharing;
 mod span;
@@ -22,6 +23,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use allocate::{Deallocator, FreeVerdict};
 pub use leak::Closing;
+pub use marks::Mark;
+pub(crate) use marks::Pooling;
 pub use span::Span;
 pub use transfer::{Request, Side};
 

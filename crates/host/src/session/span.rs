@@ -50,6 +50,7 @@ impl Session {
             self.memory.holding(span.pointer).filter(|record| is_ours(record) && !span.fits(record))?;
             Some(wording::bad_transfer(span, self.memory.nearest(span.pointer), caller))
         });
+        let finding = finding.or_else(|| spans.iter().find_map(|span| self.leaves_region(span, caller)));
         finding.map(|finding| self.report(finding)).is_none()
     }
 

@@ -5,14 +5,14 @@ use report::{Finding, Kind, Role};
 
 use super::kernel::Scene;
 use super::object::Subject;
-use super::{bytes, counted, help};
+use super::{bytes, counted, help, region};
 use crate::{Access, Barrier, Cause, Fault};
 
 pub(super) fn finding(scene: &Scene) -> Finding {
     let Scene { fault, shape, .. } = *scene;
     let (kind, message) = headline(scene).expect("`kernel::fault` words the other checks' causes");
     let mut finding = Finding {
-        help: help::for_openmp(scene).or_else(|| help::for_fault(fault, shape)),
+        help: region::help(scene).or_else(|| help::for_openmp(scene)).or_else(|| help::for_fault(fault, shape)),
         ..scene.error(kind, message)
     };
     if matches!(fault.cause, Cause::Leak { .. }) {
@@ -55,6 +55,9 @@ fn headline(scene: &Scene) -> Option<(Kind, String)> {
                 }
             };
             (Kind::WrongAddressSpace, message)
+        }
+        Cause::InvalidFree if region::is_marked_by_kernel(fault) => {
+            (Kind::InvalidFree, invalid_device_free(address, subject).replacen("`free`", "`warpgrind_mark_freed`", 1))
         }
         Cause::InvalidFree => (Kind::InvalidFree, invalid_device_free(address, subject)),
         Cause::Leak { bytes: total } => {

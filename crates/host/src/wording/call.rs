@@ -62,12 +62,17 @@ pub(crate) fn bad_transfer(span: &Span, record: Option<&Record>, caller: &dyn Ca
         let label = format!("{} address {:#x}", span.kind.verb(), span.start());
         return Finding { label, help: Some(help.to_owned()), ..error(kind, format!("{action} {place}")) };
     };
-    let subject = Subject::of_record(record);
-    let mut finding = if record.state == State::Live {
-        let (name, verb) = (caller.name(), span.kind.verb());
+    transfer_outside(span, Subject::of_record(record), record.state == State::Live, caller)
+}
+
+/// The span's pointer came from `subject`, which the span leaves or which is not live.
+pub(super) fn transfer_outside(span: &Span, subject: Subject, is_live: bool, caller: &dyn Caller) -> Finding {
+    let (name, verb) = (caller.name(), span.kind.verb());
+    let error = |kind, message| Finding::error(kind, message, caller.stack().to_vec());
+    let mut finding = if is_live {
         let mut finding = error(Kind::OutOfBounds, format!("`{name}` {verb} {}", subject.missed_by(span.start())));
         finding.help =
-            record.allocation.end().checked_sub(span.start()).filter(|&room| room <= subject.size).map(|room| {
+            (subject.start + subject.size).checked_sub(span.start()).filter(|&room| room <= subject.size).map(|room| {
                 format!(
                     "the call spans {} but there is room for {room}; do both sizes count the same type?",
                     bytes(span.size)
@@ -75,7 +80,10 @@ pub(crate) fn bad_transfer(span: &Span, record: Option<&Record>, caller: &dyn Ca
             });
         finding
     } else {
-        error(Kind::UseAfterFree, format!("{action} in {} that has been freed", subject.name))
+        error(
+            Kind::UseAfterFree,
+            format!("`{name}` {verb} {} in {} that has been freed", bytes(span.size), subject.name),
+        )
     };
     finding.label = format!("{} {}", span.kind.verb(), subject.byte_range(span.start(), span.start(), span.size));
     finding.related = subject.places;

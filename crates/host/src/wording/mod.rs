@@ -9,6 +9,7 @@ mod help;
 mod kernel;
 mod object;
 mod race;
+mod region;
 mod stream;
 mod threads;
 mod undefined;
@@ -21,12 +22,14 @@ pub(crate) use heap::traffic;
 pub(crate) use kernel::fault;
 pub use object::variable_name;
 use ptx::SourceFrame;
+pub(crate) use region::{bad_mark, bad_region_transfer, invalid_region_free};
 use report::{Frame, Related, Role, names};
 pub(crate) use stream::{host_write, transfer_race};
 pub(crate) use undefined::undefined_copy;
 
 use self::object::Subject;
 use self::threads::Shape;
+use crate::division::Tenant;
 use crate::history::{History, Work};
 use crate::memory::{Memory, Record};
 use crate::{AccessKind, Object, ObjectKind};
@@ -41,8 +44,18 @@ pub(crate) struct Known<'a> {
     pub history: &'a History,
 }
 
-impl Known<'_> {
+impl<'a> Known<'a> {
+    /// Who holds the object, if it is a part of a pool.
+    pub fn tenant(self, object: &Object) -> Option<&'a Tenant> {
+        let (part, tenant) = self.memory.holding(object.start)?.division()?.at(object.start)?;
+        (object.kind == ObjectKind::Allocation && part == (object.start..object.start + object.size)).then_some(tenant)
+    }
+
     fn subject(self, object: &Object) -> Subject {
+        if let Some(tenant) = self.tenant(object) {
+            let unmarked = || self.subject_at(object.start);
+            return Subject::of_tenant(tenant).or_else(unmarked).expect("a part lies in an allocation");
+        }
         let is_same = |record: &&Record| object.kind == ObjectKind::Allocation && record.allocation.size == object.size;
         Subject::of_object(object, self.memory.get(object.start).filter(is_same))
     }

@@ -9,7 +9,7 @@ use crate::openmp::Construct;
 use crate::{AllocationKind, Object, ObjectKind};
 
 /// An object as a finding speaks of it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Subject {
     /// Such as "a 4000-byte global allocation".
     pub name: String,
@@ -18,6 +18,8 @@ pub(super) struct Subject {
     pub places: Vec<Related>,
     /// A `map` clause of OpenMP has made it.
     pub is_mapped: bool,
+    /// It is a pool, and the access is in none of its regions.
+    pub is_vacant: bool,
 }
 
 impl Subject {
@@ -36,13 +38,13 @@ impl Subject {
             AllocationKind::Mapped => (sized("mapping"), "mapping", "made"),
             AllocationKind::Variable { name, .. } => {
                 let name = format!("the {size}-byte device variable `{}`", variable_name(name));
-                return Self { name, start, size, places: Vec::new(), is_mapped: false };
+                return Self { name, start, size, ..Self::default() };
             }
         };
         let message = format!("the {noun} covers bytes 0..{size} and was {made} here");
         let allocated = Related::new(Role::Allocated, message, record.allocated.to_vec());
         let freed = record.freed.as_ref().map(|stack| freed_at(stack.to_vec()));
-        Self { name, start, size, places: [allocated].into_iter().chain(freed).collect(), is_mapped }
+        Self { name, start, size, places: [allocated].into_iter().chain(freed).collect(), is_mapped, is_vacant: false }
     }
 
     /// `record` is the host's knowledge of the object, if it is an allocation.
@@ -72,18 +74,21 @@ impl Subject {
                 places.extend(super::place(Role::Allocated, "the variable is declared here", declared));
                 format!("{} globalized variable on the runtime's shared stack", a_sized(size))
             }
-            ObjectKind::HeapBlock { allocated, freed } => {
+            ObjectKind::HeapBlock { allocated, freed } | ObjectKind::Region { allocated, freed } => {
+                let is_block = matches!(object.kind, ObjectKind::HeapBlock { .. });
+                let (noun, name) =
+                    if is_block { ("block", "device-heap block") } else { ("region", "region of a pool") };
                 if !allocated.is_empty() {
-                    let message = format!("the block covers bytes 0..{size} and was allocated here");
+                    let message = format!("the {noun} covers bytes 0..{size} and was allocated here");
                     places.push(Related::new(Role::Allocated, message, device_stack(allocated)));
                 }
                 if !freed.is_empty() {
                     places.push(freed_at(device_stack(freed)));
                 }
-                format!("{} device-heap block", a_sized(size))
+                format!("{} {name}", a_sized(size))
             }
         };
-        Self { name, start: object.start, size, places, is_mapped: false }
+        Self { name, start: object.start, size, places, ..Self::default() }
     }
 
     /// Negative before the object's start.
@@ -98,11 +103,14 @@ impl Subject {
 
     /// "past the end of a 4000-byte global allocation".
     pub fn missed_by(&self, address: u64) -> String {
+        if self.is_vacant {
+            return format!("in {}", self.name);
+        }
         format!("{} of {}", if self.offset(address) < 0 { "before the start" } else { "past the end" }, self.name)
     }
 }
 
-fn freed_at(stack: Vec<report::Frame>) -> Related {
+pub(super) fn freed_at(stack: Vec<report::Frame>) -> Related {
     Related::new(Role::Freed, "it was freed here", stack)
 }
 

@@ -107,6 +107,13 @@ impl Variable {
     }
 }
 
+impl Unit {
+    fn arch(&self) -> u32 {
+        let number = |word: &String| word.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse().ok();
+        self.target.iter().find_map(number).unwrap_or(0)
+    }
+}
+
 impl Function {
     pub fn is_defined(&self) -> bool {
         self.text.is_some()
@@ -171,8 +178,12 @@ impl Module {
 
     /// The architecture that the PTX was written for: 90 for `sm_90a`.
     pub fn arch(&self) -> u32 {
-        let number = |word: &String| word.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse().ok();
-        self.units.iter().flat_map(|unit| &unit.target).filter_map(number).max().unwrap_or(0)
+        self.units.iter().map(Unit::arch).max().unwrap_or(0)
+    }
+
+    /// That of a function's own unit. A library that is linked in may be written for another.
+    pub fn arch_of(&self, function: FunctionId) -> u32 {
+        self.units[self.function(function).unit].arch()
     }
 
     /// Parses the function's body on first use. A function that is only declared has an empty one.

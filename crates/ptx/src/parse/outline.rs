@@ -96,8 +96,15 @@ fn function(cursor: &mut Cursor, linkage: Linkage, is_kernel: bool, unit: usize)
         directives.push((word.to_owned(), values));
     }
     let text = if cursor.peek() == b'{' { Some(cursor.braces()?) } else { None };
-    let text = text.filter(|_| Mark::named(&name, parameters.len()).is_none());
+    let text = text.filter(|_| !is_supplied(&name, parameters.len()));
     Ok(Function { name, linkage, is_kernel, results, parameters, directives, unit, text, body: OnceLock::new() })
+}
+
+/// Whether the function is left to the engines even where the text defines it: a mark, or a call of the device runtime,
+/// which NVIDIA's library passes on to private parts of the driver. Its allocation calls only wrap the device heap.
+fn is_supplied(name: &str, parameters: usize) -> bool {
+    Mark::named(name, parameters).is_some()
+        || name.strip_prefix("__cudaCDP2").is_some_and(|call| !matches!(call, "Malloc" | "Free"))
 }
 
 fn globals(cursor: &mut Cursor, linkage: Linkage, space: Space, linker: &mut Linker) -> Result<()> {

@@ -7,6 +7,7 @@ mod text;
 
 pub use group::{Group, GroupId, Groups};
 pub use source::{is_library, short_path};
+pub use stack::main_frame;
 pub use text::Renderer;
 
 /// Such as "1 error" or "2 errors".

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use super::{counted, source};
+use super::source;
 use crate::{Frame, names};
 
 const MOST_LINES: usize = 8;
+/// Of a longer stack so many outer lines are kept, since they say which test or phase of the program it is.
+const OUTER_LINES: usize = 2;
 
 /// The frame to show source for: the innermost in the user's own code, or else the innermost with a line.
-pub(super) fn main_frame(stack: &[Frame]) -> Option<&Frame> {
+pub fn main_frame(stack: &[Frame]) -> Option<&Frame> {
     stack.iter().find(|frame| is_users(frame)).or_else(|| stack.iter().find(|frame| frame.place().is_some()))
 }
 
@@ -32,8 +34,8 @@ pub(super) fn listing(stack: &[Frame], base: &Path) -> String {
         }
     }
     if lines.len() > MOST_LINES {
-        let hidden = lines.split_off(MOST_LINES - 1).len();
-        lines.push(format!("… and {}", counted(hidden as u64, "more caller", "more callers")));
+        let hidden = MOST_LINES - OUTER_LINES - 1..lines.len() - OUTER_LINES;
+        lines.splice(hidden.clone(), [format!("… {} more calls", hidden.len())]);
     }
     lines.join("\n")
 }
@@ -74,6 +76,6 @@ mod tests {
         let [f, g] = ["f", "g"].map(|name| vec![Frame::device(name, "", 0, 0)]);
         assert_eq!(listing(&vec![f.clone(); 50].concat(), Path::new("/")), "f, 50 calls deep");
         let mutual = vec![[f, g].concat(); 25].concat();
-        assert_eq!(listing(&mutual, Path::new("/")), "f\ng\nf\ng\nf\ng\nf\n… and 43 more callers");
+        assert_eq!(listing(&mutual, Path::new("/")), "f\ng\nf\ng\nf\n… 43 more calls\nf\ng");
     }
 }

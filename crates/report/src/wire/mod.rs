@@ -45,6 +45,8 @@ pub enum Event {
     Fatal { message: String, cure: String, test: Option<TestId> },
     /// Threads have gone past `brkpt`, since no debugger is attached.
     Breakpoint { stack: Vec<Frame> },
+    /// Kernels have been handed many places inside one allocation, which has no marks. The stack made it.
+    LikelyPool { size: u64, stack: Vec<Frame> },
     /// Something the user should know that is no bug.
     Note { message: String },
     /// warpgrind checks less than it should, and goes on.
