@@ -29,6 +29,8 @@ pub struct Kernel {
     pub argument_size: usize,
     /// Whether one block may wait for another.
     pub may_wait: bool,
+    /// Whether its blocks may use each other's shared memory. If not, they all have the same addresses there.
+    pub spans_cluster: bool,
     functions: FxHashMap<FunctionId, (Plan, OnceLock<Code>)>,
     /// Empty unless undefined bits are followed.
     definedness: FxHashMap<FunctionId, definedness::Plan>,
@@ -65,7 +67,10 @@ impl Kernel {
         let uses_reserved =
             operands.any(|operand| matches!(operand, Operand::Special(name) if &**name == RESERVED_REGISTER));
         variables.retain(|(_, variable)| variable.space == Space::Shared);
-        let shared = SharedLayout::new(variables, uses_reserved);
+        let mnemonics = || reachable.functions.iter().flat_map(instructions).map(|instruction| &instruction.mnemonic);
+        let shared = SharedLayout::new(variables, uses_reserved, mnemonics().any(|mnemonic| mnemonic.has("tensor")));
+        let spans_cluster =
+            mnemonics().any(|own| own.reaches_other_blocks() || own.opcode == Opcode::Barrier && own.has("cluster"));
 
         let may_wait = reachable.functions.iter().flat_map(instructions).any(|instruction| {
             let is_global = matches!(instruction.mnemonic.space(), Space::Global | Space::Generic);
@@ -88,6 +93,7 @@ impl Kernel {
             resources: Resources { static_shared: shared.static_size, local, constant },
             shared,
             may_wait,
+            spans_cluster,
         })
     }
 

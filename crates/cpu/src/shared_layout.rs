@@ -10,6 +10,10 @@ pub const MOST_SHARED: u64 = 228 << 10;
 /// The gap after a variable, where the shared window has room for it.
 const GAP: u64 = 2048;
 
+/// A variable of this size may be the box of a tensor copy, whose swizzles repeat after so many bytes.
+const SMALLEST_TILE: u64 = 16;
+const WHOLE_SWIZZLE: u64 = 1024;
+
 /// Holds the offset of the shared memory that the system sets aside for cooperative groups, whose headers count on
 /// [`RESERVED_SIZE`] bytes there.
 pub const RESERVED_REGISTER: &str = "%reserved_smem_offset_1";
@@ -40,7 +44,7 @@ pub struct SharedLayout {
 
 impl SharedLayout {
     /// `declared` are all in shared memory, and no larger than [`MOST_SHARED`] together.
-    pub fn new(mut declared: Vec<(VariableId, &Variable)>, uses_reserved: bool) -> SharedLayout {
+    pub fn new(mut declared: Vec<(VariableId, &Variable)>, uses_reserved: bool, copies_tensors: bool) -> SharedLayout {
         let has_dynamic = declared.iter().any(|(_, variable)| variable.is_dynamic_shared());
         declared.retain(|(_, variable)| !variable.is_dynamic_shared());
         let static_size = declared.iter().fold(0, |end: u64, (_, v)| end.next_multiple_of(v.align.into()) + v.size());
@@ -55,7 +59,15 @@ impl SharedLayout {
             next = offset + size + gap;
             variables.push(Placed { id, name: name.into(), offset, size });
         };
-        declared.into_iter().for_each(|(id, variable)| place(id, &variable.name, variable.size(), variable.align, gap));
+        for (id, variable) in declared {
+            // Programs count on the alignment that `ptxas` happens to give a tile, so it gets all that one can need.
+            let slack = if copies_tensors && variable.size() >= SMALLEST_TILE && gap >= WHOLE_SWIZZLE {
+                WHOLE_SWIZZLE
+            } else {
+                0
+            };
+            place(id, &variable.name, variable.size(), variable.align.max(slack as u32), gap - slack);
+        }
         if uses_reserved {
             place(VariableId::Reserved, RESERVED_REGISTER, RESERVED_SIZE, 1, 0);
         }

@@ -188,7 +188,7 @@ fn a_seed_replays_its_schedule_and_others_differ() {
 fn views_of_dynamic_shared_memory_may_be_reused_in_turn() {
     let aliases = |body: &str, size| {
         let text = kernel(".extern .shared .align 4 .b8 a[]; .extern .shared .align 4 .b8 b[];", body);
-        let geometry = Geometry { grid: [1; 3], block: [1; 3], dynamic_shared: size, cooperative: false };
+        let geometry = Geometry { grid: [1; 3], block: [1; 3], dynamic_shared: size, ..Geometry::default() };
         let alias = |fault: host::Fault| match fault.cause {
             Cause::SharedAlias(alias) => (alias.read.is_some(), alias.overlap[0].clone(), alias.unused.len()),
             other => panic!("{other:?}"),

@@ -118,5 +118,7 @@ codes! {
         c"attempt to terminate a thread-local capture sequence from another thread";
     910 [UPDATE_FAILURE] c"CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE", c"cudaErrorGraphExecUpdateFailure",
         c"the graph update was not performed because of the changes that it included";
+    912 [INVALID_CLUSTER_SIZE] c"CUDA_ERROR_INVALID_CLUSTER_SIZE", c"cudaErrorInvalidClusterSize",
+        c"the launch has a cluster size that is not allowed";
     999 c"CUDA_ERROR_UNKNOWN", c"cudaErrorUnknown", c"unknown error";
 }

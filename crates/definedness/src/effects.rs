@@ -67,7 +67,9 @@ fn kind(module: &Module, instruction: &Instruction, is_shared: impl Fn() -> bool
         Bar | Barrier | Mbarrier => Some(EffectKind::Barrier),
         Trap => Some(EffectKind::Trap),
         Call => (module.function(instruction.as_call()?.direct()?).name == "__assertfail").then_some(EffectKind::Trap),
-        Cp | Stmatrix | Wmma | Multimem if has_target && !mnemonic.has("prefetch") => Some(EffectKind::Store),
+        Cp | Stmatrix | Wmma | Multimem | Tensormap if has_target && !mnemonic.has("prefetch") => {
+            Some(EffectKind::Store)
+        }
         Sust | Sured => Some(EffectKind::Store),
         _ => None,
     }

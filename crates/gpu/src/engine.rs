@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::Arc;
 
+use host::tensor::TensorMap;
 use host::{
     Checks, Contents, Engine, Fault, Handle, Launch, LoadedModule, Part, Prepared, Progress, Region, Transfer,
     UndefinedCopy, UnseenWrite,
@@ -19,6 +20,7 @@ use crate::memory::Memory;
 use crate::program::Program;
 use crate::race::Races;
 use crate::shadows::{self, Shadows};
+use crate::tensors::Description;
 
 /// An allocation is followed by a gap of its own size, within these bounds.
 const PADDING: (u64, u64) = (64 << 10, 2 << 20);
@@ -89,12 +91,15 @@ impl GpuEngine {
         };
         Kernel::pointers(&kernel.tagged_arguments, launch)
             .for_each(|pointer| self.memory.discover(&self.driver, pointer));
+        let maps: Vec<_> =
+            kernel.maps.described.iter().map(|&offset| self.memory.tensors.argument(launch, offset)).collect();
+        maps.iter().flatten().for_each(|map| self.memory.discover(&self.driver, map.address));
         let context = self.memory.contexts.get_mut(&handle).expect(ADMITTED);
         if context.needs_upload() {
             context.upload(&self.driver.enter(handle)?)?;
         }
         if kernel.lacks_settings_for(launch) {
-            kernel.copy_settings(&self.driver.enter(handle)?, launch.function)?;
+            kernel.copy_settings(&self.driver.enter(handle)?, launch)?;
         }
         if kernel.refuses(launch) {
             return Ok(Prepared::Unchanged);
@@ -106,8 +111,15 @@ impl GpuEngine {
         let races = context.races.as_mut();
         let start =
             races.map(|own| own.start(|| self.driver.enter(handle), launch, &kernel.needs, &self.memory.objects));
+        self.memory.define_tensors(&self.driver, kernel, launch)?;
         self.memory.spoil(kernel, launch);
-        let prepared = kernel.replace(launch, start, |pointer, to| self.memory.describe(launch, pointer, to));
+        let mut prepared = kernel.replace(launch, start, |pointer, to| self.memory.describe(launch, pointer, to));
+        if let Prepared::Replaced { arguments, .. } = &mut prepared {
+            for map in maps {
+                let description = map.map(|map| Description::of(&map, &self.memory.objects));
+                arguments.extend(bytemuck::bytes_of(&description.unwrap_or_default()));
+            }
+        }
         if lacks_room {
             self.note_once(NO_SHARED_SHADOW);
         }
@@ -215,6 +227,16 @@ impl Engine for GpuEngine {
 
     fn prepare(&mut self, launch: &Launch) -> Prepared {
         self.try_prepare(launch).unwrap_or_else(|error| Prepared::Unchecked(error.to_string()))
+    }
+
+    fn tensor_map_encoded(&mut self, bytes: &[u8; TensorMap::SIZE], map: &TensorMap) {
+        self.memory.tensors.insert(bytes, *map);
+    }
+
+    fn tensor_map_moved(&mut self, old: &[u8; TensorMap::SIZE], new: &[u8; TensorMap::SIZE], address: u64) {
+        if let Some(map) = self.memory.tensors.get(old) {
+            self.memory.tensors.insert(new, TensorMap { address, ..map });
+        }
     }
 
     fn transfer(&mut self, transfer: &Transfer) {

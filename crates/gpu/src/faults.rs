@@ -216,7 +216,13 @@ impl Tally {
 }
 
 fn usage(sites: &Sites, site: &Site, path: u64) -> Usage {
-    let Some(effect) = &site.effect else { return Usage::Address };
+    let Some(effect) = &site.effect else {
+        // An operation on a barrier is an atomic, and only the look at its shadow is a read.
+        let is_barrier = |body: &ptx::Body| body.instruction(site.instruction).opcode() == ptx::Opcode::Mbarrier;
+        let reads_barrier =
+            site.kind == host::AccessKind::Read && sites.module.body(site.function).is_ok_and(is_barrier);
+        return if reads_barrier { Usage::Barrier } else { Usage::Address };
+    };
     Usage::Branch { effect: effect.kind, stack: sites.effect_stack(effect, path) }
 }
 

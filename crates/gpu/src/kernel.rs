@@ -1,11 +1,13 @@
 //! A checked kernel, and how a launch of the program's kernel becomes a launch of it.
 
+use std::sync::Arc;
+
 use host::{Checks, Geometry, Handle, Launch, Prepared};
 
 use crate::driver::{Device, DeviceAttribute, FunctionAttribute, Result};
 use crate::race::Needs;
 use crate::race::layout::Start;
-use crate::rewrite::{Annex, Spoils, hidden_size};
+use crate::rewrite::{Annex, Maps, Spoils, hidden_size};
 
 /// The attributes that a program can set.
 const SETTINGS: [FunctionAttribute; 7] = {
@@ -17,6 +19,8 @@ pub struct Kernel {
     pub function: Handle,
     /// Where the hidden parameter starts in the argument buffer.
     pub hidden_offset: usize,
+    /// Where each parameter starts there, the added ones included.
+    pub starts: Arc<[usize]>,
     /// The offsets of the arguments whose tags it takes.
     pub tagged_arguments: Vec<usize>,
     pub may_recurse: bool,
@@ -25,7 +29,10 @@ pub struct Kernel {
     pub max_threads: (u32, u32),
     /// The dynamic shared memory that the program's kernel allowed when its settings were last copied.
     pub max_dynamic_shared: Option<u32>,
+    /// The clusters of the launch for which they were.
+    pub cluster: Option<[u32; 3]>,
     pub spoils: Spoils,
+    pub maps: Maps,
     pub needs: Needs,
     /// If it can use an annex.
     pub room: Option<SharedRoom>,
@@ -68,9 +75,11 @@ impl SharedRoom {
 impl Kernel {
     pub fn lacks_settings_for(&self, launch: &Launch) -> bool {
         self.max_dynamic_shared.is_none_or(|allowed| launch.geometry.dynamic_shared > allowed)
+            || launch.geometry.cluster != self.cluster
     }
 
-    pub fn copy_settings(&mut self, device: &Device, original: Handle) -> Result<()> {
+    pub fn copy_settings(&mut self, device: &Device, launch: &Launch) -> Result<()> {
+        let original = launch.function;
         for setting in SETTINGS {
             // An older driver does not know them all.
             let [wanted, own] =
@@ -80,7 +89,7 @@ impl Kernel {
             }
         }
         let allowed = device.function_attribute(original, FunctionAttribute::MaxDynamicShared)?;
-        self.max_dynamic_shared = Some(allowed.cast_unsigned());
+        (self.max_dynamic_shared, self.cluster) = (Some(allowed.cast_unsigned()), launch.geometry.cluster);
         self.room.iter_mut().for_each(|room| room.latest = None);
         Ok(())
     }
@@ -122,6 +131,6 @@ impl Kernel {
         Self::pointers(&self.tagged_arguments, launch).for_each(|pointer| describe(pointer, &mut arguments));
         arguments.extend(start.iter().flat_map(bytemuck::bytes_of));
         let dynamic_shared = self.room.as_ref().and_then(|room| room.latest).map_or(own_shared, |(_, size)| size);
-        Prepared::Replaced { function: self.function, arguments, dynamic_shared }
+        Prepared::Replaced { function: self.function, arguments, starts: self.starts.clone(), dynamic_shared }
     }
 }

@@ -20,6 +20,7 @@ mod race;
 pub mod rewrite;
 mod shadows;
 mod table;
+mod tensors;
 mod upkeep;
 mod variables;
 

@@ -15,6 +15,7 @@ use crate::kernel::Kernel;
 use crate::layout::{OFFSET_LIMIT, Object, Tag};
 use crate::objects::Objects;
 use crate::shadows::{Shadowed, Shadows};
+use crate::tensors::{self, Tensors};
 use crate::upkeep::Upkeep;
 
 #[derive(Default)]
@@ -25,6 +26,7 @@ pub struct Memory {
     /// The objects whose place the parts of a pool have taken, by start.
     pub divided: FxHashMap<u64, Object>,
     pub contexts: FxHashMap<Handle, Context>,
+    pub tensors: Tensors,
     /// By device. Empty without the check of definedness.
     pub shadows: FxHashMap<u32, Shadows>,
     /// The devices whose memory others may write. `None` stands for all.
@@ -173,6 +175,18 @@ impl Memory {
             return Ok(());
         };
         self.shadows.entry(*ordinal).or_default().unseen_write(&driver.enter(write.context)?, upkeep, write, spared)
+    }
+
+    /// The tensors that a launch may store to count as defined, and all memory does if one of them is not known.
+    pub fn define_tensors(&mut self, driver: &Driver, kernel: &Kernel, launch: &Launch) -> Result<()> {
+        let known = |&offset: &usize| tensors::extent(&self.tensors.argument(launch, offset)?, &self.objects);
+        let ranges: Vec<_> =
+            kernel.maps.written.iter().map(known).chain(kernel.maps.writes_others.then_some(None)).collect();
+        let (context, stream, captured) = (launch.module.context, launch.stream, launch.captured);
+        ranges.into_iter().try_for_each(|range| {
+            let write = UnseenWrite { context, stream, captured, range, lasting: false };
+            self.unseen_write(driver, &write, &FxHashSet::default())
+        })
     }
 
     /// Notes which objects a launch may leave undefined bytes in.

@@ -190,26 +190,25 @@ impl Program {
         self.link(device, context, checked, &rewritten)?;
         rewritten.sites.reaches = device.variable(checked, REACHES).map_or(0, |(address, _)| address);
 
-        let kernel = |((&id, tagged_arguments), spoils): ((&FunctionId, Vec<usize>), Spoils)| {
+        let kernel = |(index, &id): (usize, &FunctionId)| {
+            let spoils = rewritten.spoils[index].clone();
             Ok(Kernel {
                 function: device.function(checked, &ptx.function(id).name)?,
                 hidden_offset: rewrite::hidden_offset(ptx.function(id)),
-                tagged_arguments,
+                starts: rewritten.starts[index].clone(),
+                tagged_arguments: rewritten.tagged_arguments[index].clone(),
                 needs: Needs { module: context.names.modules.len() as u32, ..rewritten.needs.clone() },
                 may_recurse: rewritten.may_recurse,
                 max_threads: (most_threads(id)?, attribute(checked, id, FunctionAttribute::MaxThreads)?),
                 max_dynamic_shared: None,
+                cluster: None,
+                maps: rewritten.maps[index].clone(),
                 spoils: Spoils { anything: spoils.anything || rewritten.features.malloc, ..spoils },
                 may_wait_for_blocks: rewritten.features.blocks_communicate,
                 room: rewritten.annex.clone().map(SharedRoom::new),
             })
         };
-        let built = kernels
-            .iter()
-            .zip(rewritten.tagged_arguments)
-            .zip(rewritten.spoils)
-            .map(kernel)
-            .collect::<driver::Result<_>>()?;
+        let built = kernels.iter().enumerate().map(kernel).collect::<driver::Result<_>>()?;
         if !functions.is_empty() {
             let addresses = device.read(context.stream, device.variable(checked, FUNCTIONS)?.0, functions.len())?;
             self.variables.redirect(

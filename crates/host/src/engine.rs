@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use crate::tensor::TensorMap;
 use crate::{AccessKind, Fault, LaunchId, Part, Rows, UndefinedCopy, WorkId};
 
 /// A driver's handle: a context, module, function or stream. Only the driver looks inside.
@@ -46,6 +47,8 @@ pub struct Geometry {
     pub block: [u32; 3],
     pub dynamic_shared: u32,
     pub cooperative: bool,
+    /// The blocks in each cluster, if the launch or the kernel names them.
+    pub cluster: Option<[u32; 3]>,
 }
 
 impl Geometry {
@@ -185,7 +188,13 @@ pub enum Prepared {
     /// The program's own function and arguments: the driver below checks them, or no check was asked for.
     Unchanged,
     /// Another `CUfunction`, with its whole argument buffer and its dynamic shared memory.
-    Replaced { function: Handle, arguments: Vec<u8>, dynamic_shared: u32 },
+    Replaced {
+        function: Handle,
+        arguments: Vec<u8>,
+        /// Where each argument is in the buffer. The driver's own layout differs for those aligned beyond 16 bytes.
+        starts: Arc<[usize]>,
+        dynamic_shared: u32,
+    },
     /// The program's own function runs, and is listed as unchecked for this reason.
     Unchecked(String),
 }
@@ -237,6 +246,12 @@ pub trait Engine: Send {
     fn memory_shared(&mut self, _context: Option<Handle>) {}
 
     fn prepare(&mut self, launch: &Launch) -> Prepared;
+
+    /// The driver has made these bytes of a tensor map.
+    fn tensor_map_encoded(&mut self, _bytes: &[u8; TensorMap::SIZE], _map: &TensorMap) {}
+
+    /// The driver has changed the bytes of a tensor map, to give it another address.
+    fn tensor_map_moved(&mut self, _old: &[u8; TensorMap::SIZE], _new: &[u8; TensorMap::SIZE], _address: u64) {}
 
     /// Comes before the driver's call, so whatever waits for the transfer also waits for what the engine queues here.
     fn transfer(&mut self, _transfer: &Transfer) {}

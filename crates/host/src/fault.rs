@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use ptx::{SourceFrame, Space};
 
 use crate::heap::Shortage;
-use crate::{Alias, MaskMistake, Missing, Origin, OtherAccess, Usage, Waiting};
+use crate::{Alias, ClusterMistake, MaskMistake, Missing, Origin, OtherAccess, Usage, Waiting};
 
 /// Counts a process's launches, copies, memsets and stream-ordered frees from 1, in one sequence.
 pub type WorkId = u32;
@@ -73,6 +73,10 @@ pub enum Cause {
     WrongAddressSpace {
         actual: Space,
     },
+    /// The fault's object is the thread's own block's copy of the variable.
+    Cluster(ClusterMistake),
+    /// Hardware refuses a tensor copy, for this reason. The launch fails, as on hardware.
+    BadTensorMap(String),
     /// A null from device `malloc` was dereferenced.
     HeapExhausted(Box<Shortage>),
     /// No mistake: a variable that an OpenMP compiler has moved off the stack came from the heap, `count` times.

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cluster;
 mod division;
 mod engine;
 mod fault;
@@ -17,9 +18,11 @@ mod pinned;
 mod race;
 mod rows;
 mod session;
+pub mod tensor;
 mod undefined;
 mod wording;
 
+pub use cluster::ClusterMistake;
 pub use division::{AMBIGUOUS_TAIL, Part, PartState};
 pub use engine::*;
 pub use fault::*;

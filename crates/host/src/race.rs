@@ -22,6 +22,8 @@ pub enum Missing {
     WarpBarrier,
     /// They are threads of one block.
     BlockBarrier,
+    /// They are in different blocks of one cluster.
+    ClusterBarrier,
     /// A flag or lock links the threads, but no fence, release or acquire does.
     Fence,
     /// The atomics or fences are there, but their scope does not cover the other thread.
@@ -49,6 +51,8 @@ pub struct Waiting {
 pub enum Awaited {
     /// `bar` or `barrier` number `id`, for so many threads or else for the whole block.
     Barrier { id: u32, threads: Option<u32> },
+    /// `barrier.cluster`.
+    Cluster,
     /// The lanes of a `__syncwarp`, shuffle or vote.
     Lanes { mask: u32 },
     /// The phase of an `mbarrier`.

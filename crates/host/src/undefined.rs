@@ -15,6 +15,8 @@ pub const PADDING_LIMIT: u64 = 16;
 pub enum Usage {
     /// The address of the fault's access.
     Address,
+    /// The state of the `mbarrier` that the fault's access operates on.
+    Barrier,
     /// A branch or a predicate, at the fault's stack, on which hangs `effect`. `stack` is the effect's, or empty.
     Branch { effect: Effect, stack: Vec<SourceFrame> },
 }

@@ -255,6 +255,8 @@ impl<'a> Flow<'a> {
         }
         Some(match (instruction.opcode(), instruction.sources()) {
             (Opcode::Mov, [source]) if !matches!(source, Operand::Vector(_)) => Rule::Move(self.node(source)),
+            // Engines take the same variable in every block of a cluster for one origin.
+            (Opcode::Mapa, [source, _]) => Rule::Move(self.node(source)),
             (Opcode::Cvta, [source]) => Rule::Convert(self.node(source)),
             (Opcode::Cvt, [source]) => {
                 let from = mnemonic.types.get(1).filter(|from| from.is_integer() && from.size() >= 4)?;
@@ -284,7 +286,7 @@ fn other_rule(body: &Body, instruction: &Instruction, reg: RegId) -> Rule {
     let ty = instruction.mnemonic.ty();
     let is_wide = body.reg_type(reg).size() == 8 && ty.is_none_or(is_address_sized);
     match (instruction.opcode(), instruction.sources()) {
-        (Ld | Ldu | Atom | Call | Mov | Bfi | And | Min | Max | Slct | Alloca | Mapa | Stacksave, _) if is_wide => {
+        (Ld | Ldu | Atom | Call | Mov | Bfi | And | Min | Max | Slct | Alloca | Stacksave, _) if is_wide => {
             Rule::Arrives
         }
         (Ld | Ldu | Atom | Call, _) => Rule::Number(SmallVec::new()),

@@ -96,6 +96,8 @@ pub struct Plan {
     pub calls: FxHashMap<InstId, CallTags>,
     /// A pointer that one of these instructions makes arrives there, as if from memory.
     pub globalized: Arc<Globalized>,
+    /// Whether it has a `mapa`, so that a pointer from a shared variable may lead to another block's.
+    pub maps_addresses: bool,
     steps: FxHashMap<InstId, Vec<Step>>,
     pointers: FxHashMap<(InstId, usize), Pointer>,
     arguments: FxHashMap<InstId, usize>,

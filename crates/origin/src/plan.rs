@@ -172,6 +172,7 @@ impl<'a> Planner<'a> {
             returned: self.returned().map(|(_, node)| self.origin(node)).collect(),
             arguments: flow.arguments.clone(),
             globalized: flow.globalized.clone(),
+            maps_addresses: flow.body.instructions.iter().any(|own| own.opcode() == ptx::Opcode::Mapa),
             ..Plan::default()
         };
         for (&(at, operand, base), &tagged) in flow.accesses.iter().zip(&self.bases) {

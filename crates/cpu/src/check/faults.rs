@@ -16,6 +16,7 @@ use crate::undefined::Origins;
 
 const ILLEGAL_ADDRESS: DriverError = DriverError(700);
 const ASSERT: DriverError = DriverError(710);
+const ILLEGAL_INSTRUCTION: DriverError = DriverError(715);
 const MISALIGNED_ADDRESS: DriverError = DriverError(716);
 pub const LAUNCH_FAILED: DriverError = DriverError(719);
 
@@ -251,6 +252,7 @@ fn add(
 fn hardware_failure(cause: &Cause) -> Option<DriverError> {
     match cause {
         Cause::OutOfBounds | Cause::UseAfterScope | Cause::InvalidFree | Cause::Trap { .. } => None,
+        Cause::Cluster(_) => Some(LAUNCH_FAILED),
         Cause::Misaligned => Some(MISALIGNED_ADDRESS),
         _ => Some(ILLEGAL_ADDRESS),
     }
@@ -267,6 +269,12 @@ pub fn trap(cx: &mut Cx, instruction: InstId, assertion: Option<(String, String)
     let (condition, text) = assertion.unzip();
     cx.launch.fail(if condition.is_some() { ASSERT } else { LAUNCH_FAILED }, text.unwrap_or_default().as_bytes());
     stop(cx, instruction, Cause::Trap { assertion: condition });
+}
+
+/// Ends the launch, because hardware would refuse the active lanes' tensor copy.
+pub fn bad_tensor_map(cx: &mut Cx, instruction: InstId, flaw: String) {
+    cx.launch.fail(ILLEGAL_INSTRUCTION, b"");
+    stop(cx, instruction, Cause::BadTensorMap(flaw));
 }
 
 /// The active lanes call through a pointer that names no function.

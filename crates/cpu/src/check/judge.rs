@@ -4,7 +4,7 @@ use host::{Access, AccessKind, Cause};
 use ptx::{InstId, Space};
 
 use super::faults::{Guilt, record};
-use super::{Site, objects, tag};
+use super::{Site, cluster, objects, tag};
 use crate::code::{Class, Value};
 use crate::memory::{What, Window, space_of};
 use crate::run::{Cx, Mask, lanes};
@@ -72,8 +72,11 @@ pub fn space_of_object(cx: &Cx, window: &Window) -> Space {
 }
 
 fn judge(cx: &mut Cx, site: &Site, raw: u64, tag: u64, lane: Mask) -> Verdict {
-    let owner = objects::owner(cx, tag, lane);
     let address = generic(site, raw);
+    if let Some((mistake, own)) = cluster::mistake(cx, site, address) {
+        return Verdict::Guilty(Cause::Cluster(mistake), objects::nearest(cx, own, Space::Shared, lane), own);
+    }
+    let owner = objects::owner(cx, tag, lane).map(|owner| cluster::counterpart(cx, owner, address));
     let hit = match owner {
         Some(owner) if owner.contains(address) => Some(owner),
         _ => objects::hit(cx, address, lane),

@@ -3,7 +3,7 @@
 use ptx::{InstId, Space};
 
 use super::located::{LATEST, Located, Pattern};
-use super::{Site, judge, objects, tag};
+use super::{Site, cluster, judge, objects, tag};
 use crate::code::{Class, Value};
 use crate::memory::{ShadowRef, What, Window};
 use crate::run::simd::shared;
@@ -176,6 +176,9 @@ fn common_bounds(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option
         }
         _ => return None,
     };
+    if cluster::other_rank(cx, window.start).is_some() {
+        return None;
+    }
     let space = judge::space_of_object(cx, &window);
     let bounds = window.live.then_some(Bounds {
         start: window.start,

@@ -4,6 +4,7 @@
 //! arrived, or the start of a variable. It is looked up when an access needs it, so a pointer costs nothing until
 //! it is used and an object's state is always current.
 
+mod cluster;
 mod describe;
 mod faults;
 mod judge;
@@ -15,10 +16,11 @@ mod stacks;
 pub use describe::describe;
 pub(crate) use describe::kind_of_global;
 pub use faults::{
-    Charge, Faults, LAUNCH_FAILED, Sort, bad_call, bad_free, charge, charge_thread, count_fault, fault, stop, trap,
+    Charge, Faults, LAUNCH_FAILED, Sort, bad_call, bad_free, bad_tensor_map, charge, charge_thread, count_fault, fault,
+    stop, trap,
 };
 use host::AccessKind;
-pub use judge::{generic_address, space_of_object};
+pub use judge::{generic_address, raw_address, space_of_object};
 pub use locate::{Locator, locate};
 pub use located::Located;
 pub use objects::{hit, nearest, owner, variable_at};
@@ -60,6 +62,8 @@ pub struct Site {
     pub semantics: Semantics,
     /// The pointer is a kernel argument, so it is neither a shared offset nor a result of device `malloc`.
     pub from_host: bool,
+    /// It may go to another block's shared memory.
+    pub reaches_cluster: bool,
 }
 
 impl Site {
@@ -75,6 +79,7 @@ impl Site {
             loose: true,
             semantics: Semantics::default(),
             from_host: false,
+            reaches_cluster: true,
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ptx::{FunctionId, Space};
 
-use super::tag;
+use super::{cluster, tag};
 use crate::memory::{
     FRAME_BITS, GLOBAL_BASE, HEAP_BASE, LOCAL_BASE, PARAMETER_BASE, ShadowRef, What, Window, space_of,
 };
@@ -83,7 +83,7 @@ fn is_divisible(cx: &Cx, object: &Window) -> bool {
 #[inline]
 fn whole(cx: &mut Cx, address: u64, lanes: Mask) -> Option<Window> {
     match space_of(address) {
-        Space::Shared => shared(cx).find(|window| window.contains(address) || window.start == address),
+        Space::Shared => shared(cx, address).find(|window| window.contains(address) || window.start == address),
         Space::Local => frame(cx, address, lanes),
         Space::Param => Some(parameters(cx)).filter(|window| window.contains(address)),
         _ if is_on_heap(address) => cx
@@ -109,7 +109,9 @@ fn whole(cx: &mut Cx, address: u64, lanes: Mask) -> Option<Window> {
 pub fn nearest(cx: &mut Cx, address: u64, space: Space, lanes: Mask) -> Option<Window> {
     let closest = |windows: &mut dyn Iterator<Item = Window>| windows.min_by_key(|window| window.distance(address));
     let found = match if space == Space::Generic { space_of(address) } else { space } {
-        Space::Shared => return closest(&mut shared(cx).filter(|window| window.size > 0 || window.start <= address)),
+        Space::Shared => {
+            return closest(&mut shared(cx, address).filter(|window| window.size > 0 || window.start <= address));
+        }
         Space::Param => return Some(parameters(cx)),
         Space::Local => {
             let below = frame(cx, address >> FRAME_BITS << FRAME_BITS, lanes);
@@ -127,8 +129,8 @@ fn is_on_heap(address: u64) -> bool {
 }
 
 #[inline]
-fn shared<'a>(cx: &'a Cx) -> impl Iterator<Item = Window> + use<'a> {
-    cx.block.shared.windows().iter().copied()
+fn shared<'a>(cx: &'a Cx, address: u64) -> impl Iterator<Item = Window> + use<'a> {
+    cluster::windows(cx, address).iter().copied()
 }
 
 fn parameters(cx: &Cx) -> Window {

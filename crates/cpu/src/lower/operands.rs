@@ -121,6 +121,9 @@ impl Lowering<'_> {
             _ => None,
         };
         match address {
+            Some(address) if variable.space == Space::Shared => {
+                Ok((Space::Shared, ops::cluster::own_address(self, address.wrapping_add_signed(offset))))
+            }
             Some(address) => Ok((variable.space, Value::constant(address.wrapping_add_signed(offset)))),
             None => unsupported(format!("`{}` has no address in the program's PTX", variable.name)),
         }

@@ -111,6 +111,7 @@ impl Lowering<'_> {
             offset: *offset,
             loose: pointer.loose,
             semantics: Semantics::of_access(instruction),
+            reaches_cluster: space == Space::Generic || instruction.mnemonic.has("shared::cluster"),
             from_host: matches!(pointer.origin, Origin::Argument(_)),
             ..Site::plain(kind, space, self.kernel.base_of(space), size)
         };

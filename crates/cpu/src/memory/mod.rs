@@ -32,6 +32,18 @@ pub const FIRST_SHARED_OFFSET: u64 = 0x400;
 pub const SHARED_OFFSET_LIMIT: u64 = 0x4_0000;
 pub const FIRST_CONST_OFFSET: u64 = 0x4_0000;
 
+/// As on hardware, a shared address has the rank of its block in the cluster in the byte above this many bits.
+pub const RANK_SHIFT: u32 = 24;
+
+pub fn rank_of(address: u64) -> u32 {
+    address as u32 >> RANK_SHIFT
+}
+
+/// The same place in the shared memory of the block with this rank.
+pub fn with_rank(address: u64, rank: u32) -> u64 {
+    address & !(0xFF << RANK_SHIFT) | u64::from(rank << RANK_SHIFT)
+}
+
 /// A local address is a frame's serial number above an offset in that frame. Serial numbers are not reused for
 /// thousands of calls, so a pointer into a frame that has returned is recognised.
 pub const FRAME_BITS: u32 = 20;

@@ -25,6 +25,11 @@ impl Checked {
         Checked(address)
     }
 
+    /// A later part of the same access.
+    pub fn skip(self, bytes: usize) -> Checked {
+        Checked(self.0 + bytes)
+    }
+
     #[inline(always)]
     pub fn read<T: Pod>(self) -> T {
         // SAFETY: valid by the contract of `new`; `T` takes any bits.

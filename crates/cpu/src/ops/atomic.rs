@@ -153,10 +153,10 @@ impl Operation {
     }
 }
 
-type Combine = Box<dyn Fn(u64, u64) -> u64 + Send + Sync>;
+pub type Combine = Box<dyn Fn(u64, u64) -> u64 + Send + Sync>;
 
 /// The new value of one element, from its old value and the operand. Both have stray bits above the type.
-fn combination(name: &'static str, ty: Type, is_global: bool) -> Combine {
+pub fn combination(name: &'static str, ty: Type, is_global: bool) -> Combine {
     let value = move |bits| integer(bits, ty);
     if let Some((format, _)) = Format::of(ty) {
         let apply: fn(f64, f64) -> f64 = if name == "min" {

@@ -1,5 +1,4 @@
-//! Asynchronous copies (PTX ISA, "cp.async" and "cp.async.bulk"). They are made at once, so only the race check
-//! cares about waiting.
+//! `cp.async`. Copies are made at once, so only the race check cares about waiting.
 
 use host::AccessKind;
 use ptx::{Instruction, Operand, Space, Type};
@@ -11,36 +10,24 @@ use crate::code::{Class, Handler, Value};
 use crate::lower::{Lowering, Result, unsupported};
 use crate::race::{self, BarrierRole, Queue, Side, Wait};
 use crate::run::lanes_where;
-use crate::shared_layout::MOST_SHARED;
-
-const BULK_ALIGNMENT: u32 = 16;
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let mnemonic = &*instruction.mnemonic;
-    let is_bulk = mnemonic.has("bulk");
-    let queue = if is_bulk { Queue::BulkCopies } else { Queue::Copies };
-    if mnemonic.has("prefetch") || lower_group(lowering, instruction, queue) {
+    if lower_group(lowering, instruction, Queue::Copies) {
         return Ok(());
     }
     if mnemonic.has("arrive") {
         // Without `noinc`, the arrival is added to those expected just before it happens.
         let arrivals = Value::constant(mnemonic.has("noinc").into());
-        return each_barrier(
-            lowering,
-            instruction,
-            0,
-            arrivals,
-            None,
-            BarrierRole::TracksCopies,
-            Box::new(|place, count| Barrier::update(place, count, 0, false)),
-        );
+        return each_barrier(lowering, instruction, 0, arrivals, None, BarrierRole::TracksCopies, |place, count| {
+            Barrier::update(place, count, 0, false)
+        });
     }
     let ([to, from], [_, _, size, rest @ ..]) = (&mnemonic.spaces[..], instruction.operands.as_slice()) else {
         return unsupported("it needs two spaces, two addresses and a size");
     };
     let (to, from): (Space, Space) = (*to, *from);
     let align = match size {
-        _ if is_bulk => BULK_ALIGNMENT,
         &Operand::Int(size @ (4 | 8 | 16)) => size as u32,
         _ => return unsupported("its size must be 4, 8 or 16"),
     };
@@ -49,18 +36,14 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let total = lowering.input(size, Type::U32)?;
     let rest = if mnemonic.has("L2::cache_hint") { rest.split_last().map_or(rest, |(_, rest)| rest) } else { rest };
     let read = match rest.first() {
-        Some(Operand::Address(..)) | None => total,
+        None => total,
         Some(&(Operand::Reg(reg) | Operand::Not(reg))) if lowering.register(reg).class == Class::Predicate => {
             let ignores = lowering.input(&rest[0], Type::Pred)?;
             lowering.compute(super::select(Class::Narrow), &[Value::constant(0), total, ignores], Class::Narrow)
         }
         Some(size) => lowering.input(size, Type::U32)?,
     };
-    lowering.emit(copy(target, source, queue), &[&target_place[..], &source_place, &[total, read]].concat(), &[]);
-    if mnemonic.has("mbarrier::complete_tx::bytes") {
-        let complete = |place, bytes: u64| Barrier::update(place, 0, bytes.wrapping_neg(), false);
-        return each_barrier(lowering, instruction, 3, total, None, BarrierRole::TracksBulkCopy, Box::new(complete));
-    }
+    lowering.emit(copy(target, source), &[&target_place[..], &source_place, &[read]].concat(), &[]);
     Ok(())
 }
 
@@ -77,34 +60,23 @@ pub fn lower_group(lowering: &mut Lowering, instruction: &Instruction, queue: Qu
     true
 }
 
-/// The inputs are two addresses with their tags, the bytes to write, and how many of those come from the source.
-fn copy(target: Site, source: Site, queue: Queue) -> Handler {
+/// The inputs are two addresses with their tags, and how many of the target's bytes come from the source.
+fn copy(target: Site, source: Site) -> Handler {
     Handler::new(move |cx, op| {
         let (active, mut pending) = (cx.mask, cx.mask);
         while pending != 0 {
-            let size = |input: usize, lane| cx.registers.lane(op.ins[input], lane) as u32;
-            let first = pending.trailing_zeros() as usize;
-            // One byte more than shared memory has is reported like any larger size.
-            let total = size(4, first).min(MOST_SHARED as u32 + 1);
-            let read = total.min(size(5, first));
-            let (mask, mut runs) = match queue {
-                Queue::BulkCopies => (1 << first, Runs::for_one_lane(total as usize)),
-                _ => {
-                    (lanes_where(pending, |lane| total.min(size(5, lane)) == read), Runs::for_each_lane(total as usize))
-                }
-            };
-            (cx.mask, pending) = (mask, pending & !mask);
-            let (source, target) = (Site { size: read, ..source }, Site { size: total, ..target });
-            let mut sides = [Side::default(), Side::default()];
-            if read > 0 {
-                let located = runs.read(cx, &source, [op.ins[2], op.ins[3]], op.instruction);
-                sides[0] = Side::of(cx, &source, &located);
+            let size = |lane| target.size.min(cx.registers.lane(op.ins[4], lane) as u32);
+            let source = Site { size: size(pending.trailing_zeros() as usize), ..source };
+            cx.mask = lanes_where(pending, |lane| size(lane) == source.size);
+            pending &= !cx.mask;
+            let (mut runs, is_watched) = (Runs::for_each_lane(target.size as usize), cx.launch.races.is_some());
+            let located = (source.size > 0).then(|| runs.read(cx, &source, [op.ins[2], op.ins[3]], op.instruction));
+            let read = located.filter(|_| is_watched).map(|located| Side::of(cx, &source, &located));
+            let located = runs.write(cx, &target, [op.ins[0], op.ins[1]], op.instruction);
+            if is_watched {
+                let sides = [read.unwrap_or_default(), Side::of(cx, &target, &located)];
+                race::start(cx, Queue::Copies, sides, op.instruction);
             }
-            if total > 0 {
-                let located = runs.write(cx, &target, [op.ins[0], op.ins[1]], op.instruction);
-                sides[1] = Side::of(cx, &target, &located);
-            }
-            race::start(cx, queue, sides, op.instruction);
         }
         cx.mask = active;
     })

@@ -1,16 +1,20 @@
 //! Barriers that live in shared memory (PTX ISA, "mbarrier"). Their 64 bits are opaque, so the layout is ours.
 
 use host::AccessKind;
-use ptx::{Instruction, Type};
+use ptx::{InstId, Instruction, Space, Type};
 
-use crate::check::locate;
+use crate::check::{Site, locate};
 use crate::code::{Handler, Value};
 use crate::lower::{Lowering, Result, unsupported};
 use crate::memory::raw::Checked;
 use crate::race::{self, BarrierRole, waits};
-use crate::run::{LANES, lanes};
+use crate::run::{Cx, LANES, lanes};
+use crate::undefined;
 
 const FIELD: u64 = (1 << 20) - 1;
+
+/// The bits of a barrier that was reported for being used before it was initialized. Every wait for it succeeds.
+const BROKEN: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Default)]
 pub struct Barrier {
@@ -48,6 +52,11 @@ impl Barrier {
 
 type Action = Box<dyn Fn(Checked, u64) -> u64 + Send + Sync>;
 
+/// Tells a barrier that so many of the bytes which it expects have arrived.
+pub fn complete(place: Checked, bytes: u64) -> u64 {
+    Barrier::update(place, 0, bytes.wrapping_neg(), false)
+}
+
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let mnemonic = &*instruction.mnemonic;
     if mnemonic.has("pending_count") {
@@ -73,9 +82,7 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
             (Box::new(move |place, count| Barrier::update(place, count, 0, drops)), Type::B64, Type::U32)
         }
         Some("expect_tx") => (Box::new(|place, bytes| Barrier::update(place, 0, bytes, false)), Type::B64, Type::U32),
-        Some("complete_tx") => {
-            (Box::new(|place, bytes| Barrier::update(place, 0, bytes.wrapping_neg(), false)), Type::B64, Type::U32)
-        }
+        Some("complete_tx") => (Box::new(complete), Type::B64, Type::U32),
         Some(_) => {
             let is_over = move |place: Checked, token: u64| {
                 let awaited = if by_parity { token } else { Barrier::from_bits(token).phase };
@@ -90,7 +97,8 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let operand =
         instruction.operands.get(address + 1).map_or(Ok(Value::constant(1)), |value| lowering.input(value, operand))?;
     let role = match mnemonic.which(&names) {
-        Some("init" | "inval") => BarrierRole::Initializes,
+        Some("init") => BarrierRole::Initializes,
+        Some("inval") => BarrierRole::Invalidates,
         Some("arrive" | "arrive_drop") => BarrierRole::Arrives,
         Some("test_wait" | "try_wait") => BarrierRole::Waits,
         _ => BarrierRole::Counts,
@@ -106,36 +114,57 @@ pub fn each_barrier(
     operand: Value,
     out: Option<Value>,
     role: BarrierRole,
-    action: Action,
+    action: impl Fn(Checked, u64) -> u64 + Send + Sync + 'static,
 ) -> Result {
-    let space = instruction
-        .mnemonic
-        .spaces
-        .iter()
-        .copied()
-        .find(|&space| space == ptx::Space::Shared)
-        .unwrap_or(ptx::Space::Generic);
-    let (site, [address, tag]) = lowering.access(instruction, address, space, AccessKind::Atomic, 8)?;
-    let run = move |cx: &mut crate::run::Cx, op: &crate::code::Op| {
-        let located = locate(cx, &site, op.ins[0], op.ins[1], op.instruction);
-        // A wait at a bad address succeeds, so that the fault is reported and the kernel does not hang.
-        let mut results = [1; LANES];
-        for lane in lanes(located.allowed) {
-            let Some(place) = located.lane(&cx.worker.locator, lane) else { continue };
-            let phase = || Barrier::from_bits(place.read()).phase;
-            let before = phase();
-            results[lane] = action(place, cx.registers.lane(op.ins[2], lane));
-            if cx.launch.races.is_some() {
-                let is_over = if role == BarrierRole::Waits { results[lane] != 0 } else { phase() != before };
-                race::mbarrier(cx, role, lane, located.shadow(&cx.worker.locator, lane).1, is_over);
-            }
-        }
-        if role == BarrierRole::Waits {
-            cx.polled = true;
-            waits::note_poll(cx, &located, op.instruction, true);
-        }
+    let (site, [address, tag]) = prepare(lowering, instruction, address)?;
+    let run = Handler::new(move |cx, op| {
+        let results = operate(cx, &site, [op.ins[0], op.ins[1], op.ins[2]], role, &action, op.instruction);
         op.outs.iter().for_each(|&out| cx.write_lanes(out, &results));
-    };
-    lowering.emit(Handler::new(run), &[address, tag, operand], out.as_slice());
+    });
+    lowering.emit(run, &[address, tag, operand], out.as_slice());
     Ok(())
+}
+
+/// The access to the barrier at an address operand.
+pub fn prepare(lowering: &mut Lowering, instruction: &Instruction, address: usize) -> Result<(Site, [Value; 2])> {
+    let space = if instruction.mnemonic.spaces.contains(&Space::Shared) { Space::Shared } else { Space::Generic };
+    lowering.access(instruction, address, space, AccessKind::Atomic, 8)
+}
+
+/// Has each active lane in turn act on a barrier, and returns their results.
+pub fn operate(
+    cx: &mut Cx,
+    site: &Site,
+    [address, tag, operand]: [Value; 3],
+    role: BarrierRole,
+    action: &dyn Fn(Checked, u64) -> u64,
+    at: InstId,
+) -> [u64; LANES] {
+    let located = locate(cx, site, address, tag, at);
+    let unready = match role {
+        _ if !cx.is_thorough || role == BarrierRole::Invalidates => 0,
+        _ => undefined::use_barrier(cx, site, &located, role == BarrierRole::Initializes, at),
+    };
+    // A wait at a bad address succeeds, so that the fault is reported and the kernel does not hang.
+    let mut results = [1; LANES];
+    for lane in lanes(located.allowed) {
+        let Some(place) = located.lane(&cx.worker.locator, lane) else { continue };
+        if unready >> lane & 1 != 0 {
+            place.write(BROKEN);
+        }
+        let phase = || Barrier::from_bits(place.read()).phase;
+        let (before, is_broken) = (phase(), role != BarrierRole::Initializes && place.read::<u64>() == BROKEN);
+        if !is_broken {
+            results[lane] = action(place, cx.registers.lane(operand, lane));
+        }
+        if cx.launch.races.is_some() {
+            let is_over = if role == BarrierRole::Waits { results[lane] != 0 } else { is_broken || phase() != before };
+            race::mbarrier(cx, role, (site, &located, lane), is_over, at);
+        }
+    }
+    if role == BarrierRole::Waits {
+        cx.polled = true;
+        waits::note_poll(cx, &located, at, true);
+    }
+    results
 }

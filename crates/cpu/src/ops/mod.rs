@@ -4,6 +4,8 @@ mod atomic;
 mod barrier;
 mod bits;
 pub mod builtin;
+mod bulk;
+pub mod cluster;
 mod compare;
 mod convert;
 mod copy;
@@ -96,6 +98,11 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
         Cvt if fp8::Quarter::of(mnemonic).is_some() => (fp8::lower, "rn satfinite relu e4m3x2 e5m2x2"),
         Cvt => (convert::lower, "rn rz rm rp rna rni rzi rmi rpi ftz sat relu satfinite"),
         Mov | Cvta | Isspacep => (moves::lower, "to shared::cluster"),
+        Mapa | Getctarank => (cluster::address, "shared::cluster"),
+        St | Red if mnemonic.has("async") => (
+            cluster::asynchronous,
+            "async weak relaxed cluster shared::cluster mbarrier::complete_tx::bytes and or xor add inc dec min max",
+        ),
         Ld | Ldu | St => (
             memory::lower,
             "weak volatile relaxed acquire release mmio cta cluster gpu sys nc ca cg cs lu cv wb wt L1::* L2::* shared::cluster",
@@ -104,10 +111,18 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
             atomic::lower,
             "relaxed acquire release acq_rel cta cluster gpu sys and or xor cas exch add inc dec min max noftz L2::* shared::cluster",
         ),
-        Cp => (
-            copy::lower,
-            "async ca cg bulk bulk_group commit_group wait_group wait_all read mbarrier mbarrier::complete_tx::bytes arrive \
-             noinc prefetch L2 L2::* shared::cluster",
+        Cp if mnemonic.has("bulk") => (
+            bulk::lower,
+            "async bulk bulk_group commit_group wait_group read mbarrier::complete_tx::bytes multicast::cluster prefetch \
+             L2 L2::* shared::cluster tensor 1d 2d 3d 4d 5d tile im2col im2col_no_offs reduce and or xor add inc dec \
+             min max noftz",
+        ),
+        Cp => (copy::lower, "async ca cg commit_group wait_group wait_all mbarrier arrive noinc L2::*"),
+        Tensormap => (
+            bulk::edit_map,
+            "replace tile b1024 global_address rank box_dim global_dim global_stride element_stride elemtype \
+             interleave_layout swizzle_mode fill_mode cp_fenceproxy tensormap::generic release cta cluster gpu sys sync \
+             aligned",
         ),
         Mbarrier => (
             mbarrier::lower,
@@ -124,6 +139,7 @@ fn family(mnemonic: &Mnemonic) -> Option<(Family, &'static str)> {
             (warp::lower, "sync up down bfly idx all any uni ballot add min max and or xor")
         }
         Bar | Barrier if mnemonic.has("warp") => (warp::lower, "warp sync"),
+        Barrier if mnemonic.has("cluster") => (cluster::barrier, "cluster arrive wait release relaxed acquire aligned"),
         Bar | Barrier => (barrier::lower, "cta sync arrive red popc and or aligned"),
         Membar | Fence => (barrier::fence, "*"),
         Nanosleep => (barrier::sleep, ""),

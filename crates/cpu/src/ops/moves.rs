@@ -13,6 +13,9 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     let [destination, source] = instruction.operands.as_slice() else { return unsupported("it needs two operands") };
     let space = instruction.mnemonic.space();
     if instruction.opcode() == Opcode::Isspacep {
+        if space == Space::Shared && lowering.kernel.spans_cluster && !instruction.mnemonic.has("shared::cluster") {
+            return simple(lowering, instruction, super::cluster::is_own(), Type::Pred, &[Type::U64]);
+        }
         let constants = lowering.kernel.layout.constants.clone();
         let actual = move |address| if constants.contains(&address) { Space::Const } else { space_of(address) };
         return simple(

@@ -13,27 +13,29 @@ pub struct Runs {
     pub bytes: Vec<u8>,
     pub marks: Marks,
     stride: usize,
+    /// Where the first lane's run begins.
+    pub first: usize,
 }
 
 impl Runs {
     pub fn for_each_lane(size: usize) -> Runs {
-        Runs { bytes: vec![0; size * LANES], marks: Marks::default(), stride: size }
+        Runs { bytes: vec![0; size * LANES], marks: Marks::default(), stride: size, first: 0 }
     }
 
     /// For whichever one lane is active.
     pub fn for_one_lane(size: usize) -> Runs {
-        Runs { bytes: vec![0; size], marks: Marks::default(), stride: 0 }
+        Runs { bytes: vec![0; size], marks: Marks::default(), stride: 0, first: 0 }
     }
 
     /// Fills the start of each active lane's run. The pointer is an address and its tag.
     pub fn read(&mut self, cx: &mut Cx, site: &Site, pointer: [Value; 2], at: InstId) -> Located {
         let located = locate(cx, site, pointer[0], pointer[1], at);
         if cx.is_thorough {
-            self.marks.pick_up(cx, site, &located, pointer, at, self.stride);
+            self.marks.pick_up(cx, site, &located, pointer, at, |lane| self.first + lane * self.stride);
             race::read_bytes(cx, site, &located, pointer[1], at);
         }
         for lane in lanes(located.allowed) {
-            let run = &mut self.bytes[lane * self.stride..][..site.size as usize];
+            let run = &mut self.bytes[self.first + lane * self.stride..][..site.size as usize];
             located.lane(&cx.worker.locator, lane).inspect(|place| place.read_slice(run));
         }
         located
@@ -42,14 +44,14 @@ impl Runs {
     pub fn write(&self, cx: &mut Cx, site: &Site, pointer: [Value; 2], at: InstId) -> Located {
         let located = locate(cx, site, pointer[0], pointer[1], at);
         if cx.is_thorough {
-            self.marks.put_down(cx, site, &located, self.stride);
+            self.marks.put_down(cx, site, &located, |lane| self.first + lane * self.stride);
         }
         if cx.launch.races.is_some() {
-            race::store_bytes(cx, site, &located, pointer[1], at, &self.bytes, self.stride);
+            race::store_bytes(cx, site, &located, pointer[1], at, &self.bytes[self.first..], self.stride);
             return located;
         }
         for lane in lanes(located.allowed) {
-            let run = &self.bytes[lane * self.stride..][..site.size as usize];
+            let run = &self.bytes[self.first + lane * self.stride..][..site.size as usize];
             located.lane(&cx.worker.locator, lane).inspect(|place| place.write_slice(run));
         }
         located

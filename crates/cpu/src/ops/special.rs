@@ -21,13 +21,24 @@ pub fn read(lowering: &mut Lowering, name: &str) -> Result<Value> {
     let run = match name {
         "%tid" => thread_index(axis),
         "%ntid" => uniform(move |cx| cx.launch.geometry.block[axis].into()),
-        // Without clusters, each block is a cluster of its own.
-        "%ctaid" | "%clusterid" => uniform(move |cx| coordinates(cx.block.index, cx.launch.geometry.grid)[axis].into()),
-        "%nctaid" | "%nclusterid" => uniform(move |cx| cx.launch.geometry.grid[axis].into()),
-        "%cluster_ctaid" | "%cluster_ctarank" | "%is_explicit_cluster" | "%current_graph_exec" => {
-            return Ok(Value::constant(0));
+        "%ctaid" => uniform(move |cx| coordinates(cx.block.index, cx.launch.geometry.grid)[axis].into()),
+        "%nctaid" => uniform(move |cx| cx.launch.geometry.grid[axis].into()),
+        "%clusterid" => uniform(move |cx| {
+            let geometry = &cx.launch.geometry;
+            (coordinates(cx.block.index, geometry.grid)[axis] / geometry.cluster_extents()[axis]).into()
+        }),
+        "%nclusterid" => uniform(move |cx| cx.launch.geometry.grid_of_clusters()[axis].into()),
+        "%cluster_ctaid" => {
+            uniform(move |cx| coordinates(cx.block.rank.into(), cx.launch.geometry.cluster_extents())[axis].into())
         }
-        "%cluster_nctaid" | "%cluster_nctarank" => return Ok(Value::constant(1)),
+        "%cluster_nctaid" => uniform(move |cx| cx.launch.geometry.cluster_extents()[axis].into()),
+        "%cluster_ctarank" => uniform(|cx| cx.block.rank.into()),
+        "%cluster_nctarank" => uniform(|cx| cx.launch.cluster_size as u64),
+        "%is_explicit_cluster" => {
+            let run = uniform(|cx| cx.launch.geometry.cluster.is_some().into());
+            return Ok(lowering.with_purity(false, |lowering| lowering.compute(run, &[], Class::Predicate)));
+        }
+        "%current_graph_exec" => return Ok(Value::constant(0)),
         "%laneid" => by_lane(|lane| lane),
         "%lanemask_eq" => by_lane(|lane| 1 << lane),
         "%lanemask_lt" => by_lane(|lane| !(u32::MAX << lane)),
@@ -50,7 +61,7 @@ pub fn read(lowering: &mut Lowering, name: &str) -> Result<Value> {
             let Some(offset) = kernel.shared.offset_of(VariableId::Reserved) else {
                 return unsupported(format!("`{name}` can only be read as an operand of its own"));
             };
-            return Ok(Value::constant(offset));
+            return Ok(super::cluster::own_address(lowering, offset));
         }
         "%envreg1" => uniform(|cx| cx.launch.workspace >> 32),
         "%envreg2" => uniform(|cx| cx.launch.workspace),

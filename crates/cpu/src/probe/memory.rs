@@ -92,8 +92,9 @@ impl Scene<'_> {
     }
 
     /// The address of one of the kernel's in shared memory or of the module's, by its name in the PTX.
-    pub fn common_variable(&self, name: &str) -> Option<u64> {
-        let (kernel, shared) = (&self.launch.kernel, self.base_of(Space::Shared));
+    pub fn common_variable(&mut self, id: ThreadId, name: &str) -> Option<u64> {
+        let origin = self.with_context(id, |cx, _| cx.block.shared.origin).unwrap_or(0);
+        let (kernel, shared) = (&self.launch.kernel, self.base_of(Space::Shared) + origin);
         if let Some(placed) = kernel.shared.variables.iter().find(|placed| placed.name == name) {
             return Some(shared + placed.offset);
         }

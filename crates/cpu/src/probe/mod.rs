@@ -103,7 +103,7 @@ pub(crate) struct Probe {
     replaced: Vec<(u64, Bytes)>,
 }
 
-/// Which blocks of the launch have started.
+/// Which clusters of the launch have started.
 #[derive(Default)]
 struct Starts {
     /// All below it have.
@@ -133,10 +133,10 @@ impl Probe {
         Box::new(Probe { observer, starts: Starts::default(), replaced: Vec::new() })
     }
 
-    /// Says whether the block that is next in order has yet to start.
-    pub fn start_in_order(&mut self, block: u64) -> bool {
-        self.starts.next = block + 1;
-        !self.starts.early.remove(&block)
+    /// Says whether the cluster that is next in order has yet to start.
+    pub fn start_in_order(&mut self, cluster: u64) -> bool {
+        self.starts.next = cluster + 1;
+        !self.starts.early.remove(&cluster)
     }
 
     pub fn take_wanted(&mut self) -> Option<u64> {

@@ -9,7 +9,7 @@ use ptx::{FunctionId, InstId, Module, RegId};
 
 use super::{Bytes, Position, Probe, Starts};
 use crate::code::{BlockId, Code, End, Value};
-use crate::run::{Cx, Frame, Gang, LANES, Launch, Resident, ThreadBlock, Worker};
+use crate::run::{Cluster, Cx, Frame, Gang, LANES, Launch, Resident, ThreadBlock, Worker};
 
 /// A frame is named by its thread and its *depth*, which is zero for the kernel.
 pub struct Scene<'a> {
@@ -54,7 +54,7 @@ impl Probe {
         worker: &mut Worker,
         turn: Option<u64>,
     ) {
-        let blocks = residents.iter_mut().map(|resident| resident.parts());
+        let blocks = residents.iter_mut().flat_map(|resident| resident.parts());
         let blocks = blocks.map(|(block, gangs)| (block, gangs.iter_mut().collect())).collect();
         let mut scene = Scene::new(launch, blocks, &mut self.starts, &mut worker.output);
         match turn {
@@ -98,10 +98,11 @@ impl<'a> Scene<'a> {
     }
 
     pub fn stage(&self, block: u64) -> Stage {
+        let cluster = self.launch.geometry.cluster_of(block);
         match self.resident(block) {
             Some(_) => Stage::Resident,
             None if self.replaced.is_some() => Stage::Hidden,
-            None if block < self.starts.next || self.starts.early.contains(&block) => Stage::Finished,
+            None if cluster < self.starts.next || self.starts.early.contains(&cluster) => Stage::Finished,
             None => Stage::NotStarted,
         }
     }
@@ -110,11 +111,12 @@ impl<'a> Scene<'a> {
         self.blocks.iter().map(|(block, _)| block.index).collect()
     }
 
-    /// Has a block that has not started take the next turn.
+    /// Has a block that has not started take the next turn, with the rest of its cluster.
     pub fn start(&mut self, block: u64) {
         if self.stage(block) == Stage::NotStarted && block < self.launch.geometry.blocks() {
-            self.starts.early.insert(block);
-            self.starts.wanted = Some(block);
+            let cluster = self.launch.geometry.cluster_of(block);
+            self.starts.early.insert(cluster);
+            self.starts.wanted = Some(cluster);
         }
     }
 
@@ -127,9 +129,9 @@ impl<'a> Scene<'a> {
         })
     }
 
-    /// Whether a loop of the block has looked for another thread's store in its last turn.
+    /// Whether a loop of the block has looked for another thread's store in its last turn, or it waits for its cluster.
     pub fn is_polling(&self, block: u64) -> bool {
-        self.resident(block).is_some_and(|(block, _)| block.polled)
+        self.resident(block).is_some_and(|(block, _)| block.polled || block.sync.awaits_cluster())
     }
 
     /// Whether the thread waits at a barrier or for its warp.
@@ -213,7 +215,9 @@ impl<'a> Scene<'a> {
     pub(super) fn with_context<T>(&mut self, id: ThreadId, act: impl FnOnce(&mut Cx, usize) -> T) -> Option<T> {
         let (block, gangs) = self.blocks.iter_mut().find(|(block, _)| block.index == id.block)?;
         let gang = gangs.get_mut(id.thread as usize / LANES)?;
-        let mut cx = Cx::new(gang, block, self.worker.get_or_insert_default(), self.launch);
+        // Only checks need the cluster itself.
+        let cluster = &mut Cluster::default();
+        let mut cx = Cx::new(gang, block, cluster, self.worker.get_or_insert_default(), self.launch);
         Some(act(&mut cx, id.thread as usize % LANES))
     }
 }

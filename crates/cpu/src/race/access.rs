@@ -114,13 +114,13 @@ fn check(cx: &mut Cx, site: &Site, located: &Located, tag: Value, at: InstId, da
 #[inline(always)]
 fn check_objects(cx: &mut Cx, site: &Site, located: &Located, tag: Value, at: InstId, mut data: Option<&mut Data>) {
     let (mut pending, mut checked) = (located.trusted(&cx.worker.locator), 0);
-    if cx.block.races.copies.any() {
+    if cx.cluster.races.copies.any() {
         pending &= !copies::hazards(cx, site, located, at, data.as_deref());
     }
     while pending != 0 {
         let (object, mask) = located.same_object(&cx.worker.locator, pending);
         pending &= !mask;
-        if matches!(object.watch, Watch::Shared(_)) && cx.block.races.contests.any() {
+        if matches!(object.watch, Watch::Shared(_)) && cx.cluster.races.contests.any() {
             contests::settle(cx, site, located, mask);
         }
         if matches!(object.watch, Watch::Shared(_)) && cx.block.races.views.is_on() {
@@ -178,7 +178,7 @@ fn in_object(
     let record = Record::new(cx.block.races.order.block, cx.block.races.order.now, number, kind);
     let mut scattered = None;
     let places = located.places(&cx.worker.locator, mask, base, &mut scattered);
-    let (block, core) = (&mut cx.block.races, &mut cx.worker.races);
+    let (block, shared, core) = (&cx.block.races, &mut cx.cluster.races.shared, &mut cx.worker.races);
     let Some(traits) = &launch.kernel.races else { return false };
     let mut judge = Judge::new(&block.order, traits.reach, launch.number, &mut core.conflicts);
     match object.watch {
@@ -193,9 +193,9 @@ fn in_object(
             Visit { judge: &mut judge, record, lanes, places: &places, base, data }.run(history);
         }
         Watch::Shared(index) if site.semantics.is_unrecorded => {
-            if block.shared.is_written(index) {
-                judge.epoch = block.shared.epoch;
-                let lines = block.shared.lines(index, object.bytes().len() / LINE + 1, &judge);
+            if shared.is_written(index) {
+                judge.epoch = shared.epoch;
+                let lines = shared.lines(index, object.bytes().len() / LINE + 1, &judge);
                 for lane in crate::run::lanes(mask) {
                     let (thread, offset) = (lanes.gang * LANES + lane, places.at(lane));
                     let size = lanes.size.min(LINE - offset % LINE);
@@ -203,9 +203,9 @@ fn in_object(
                 }
             }
         }
-        Watch::Shared(index) if !block.shared.defer(index, record, lanes, &places) => {
-            (judge.epoch, judge.minds_lockstep) = (block.shared.epoch, !traits.polls_volatile);
-            let lines = block.shared.lines(index, object.bytes().len() / LINE + 1, &judge);
+        Watch::Shared(index) if !shared.defer(index, record, lanes, &places) => {
+            (judge.epoch, judge.minds_lockstep) = (shared.epoch, !traits.polls_volatile);
+            let lines = shared.lines(index, object.bytes().len() / LINE + 1, &judge);
             Visit { judge: &mut judge, record, lanes, places: &places, base, data }.run(lines);
         }
         _ => return false,
@@ -231,19 +231,25 @@ pub(super) fn complete_stores(cx: &mut Cx, mask: Mask, site: u32, starts: &[(usi
         }
         let lanes = Lanes { gang: cx.gang.index, mask: own & mask, size };
         if lanes.mask != 0 {
-            complete_in(cx, index, lanes, site, &Places { first: 0, step: 0, offsets: Some((0, &offsets)) });
+            complete_in(
+                cx,
+                cx.block.shared.first_index + index,
+                lanes,
+                site,
+                &Places { first: 0, step: 0, offsets: Some((0, &offsets)) },
+            );
         }
     }
 }
 
 fn complete_in(cx: &mut Cx, index: usize, lanes: Lanes, site: u32, places: &Places) {
-    let (Some(traits), block) = (&cx.launch.kernel.races, &mut cx.block.races) else { return };
-    let (window, order) = (cx.block.shared.windows()[index], &block.order);
+    let (Some(traits), shared) = (&cx.launch.kernel.races, &mut cx.cluster.races.shared) else { return };
+    let (window, order) = (cx.block.shared.of_cluster[index], &cx.block.races.order);
     let record = Record::new(order.block, order.now, site, Kind::WRITES);
     // Whatever they conflict with was reported when they started, or as a hazard since.
     let conflicts = &mut Vec::new();
-    let mut judge = Judge::new(order, traits.reach, block.shared.epoch, conflicts);
-    block.shared.defer(index, record, lanes, places);
-    let lines = block.shared.lines(index, window.size as usize / LINE + 1, &judge);
+    let mut judge = Judge::new(order, traits.reach, shared.epoch, conflicts);
+    shared.defer(index, record, lanes, places);
+    let lines = shared.lines(index, window.size as usize / LINE + 1, &judge);
     Visit { judge: &mut judge, record, lanes, places, base: window.host, data: None }.run(lines);
 }

@@ -54,6 +54,10 @@ impl Views {
     pub fn start(&mut self, launch: &Launch, block: u64) {
         self.bytes.clear();
         self.overwrites.clear();
+        if launch.kernel.spans_cluster && launch.cluster_size > 1 {
+            // Other blocks' accesses would go unseen.
+            return;
+        }
         let (Some(traits), size @ 1..) = (&launch.kernel.races, launch.geometry.dynamic_shared) else { return };
         self.seeks_unread = block == 0 && traits.surveyed.lock().insert((launch.geometry.block, size));
         if self.seeks_unread || traits.views.len() > 1 {

@@ -17,6 +17,7 @@ const LONGEST: usize = super::line::LINE;
 
 pub struct Contest {
     /// Of the later store.
+    pub block: u64,
     pub calls: Calls,
     pub site: Site,
     pub conflict: Conflict,
@@ -53,14 +54,14 @@ pub fn settle(cx: &mut Cx, site: &Site, located: &Located, mask: Mask) {
     let size = site.size as usize;
     if located
         .span(&cx.worker.locator, size)
-        .is_some_and(|(_, span)| cx.block.races.contests.overlapping(span).is_none())
+        .is_some_and(|(_, span)| cx.cluster.races.contests.overlapping(span).is_none())
     {
         return;
     }
     for lane in lanes(mask) {
         let (object, start) = located.shadow(&cx.worker.locator, lane);
-        while let Some(key) = cx.block.races.contests.overlapping(start..start + size) {
-            let contest = cx.block.races.contests.0.remove(&key).filter(|_| site.kind != AccessKind::Write);
+        while let Some(key) = cx.cluster.races.contests.overlapping(start..start + size) {
+            let contest = cx.cluster.races.contests.0.remove(&key).filter(|_| site.kind != AccessKind::Write);
             contest.into_iter().for_each(|contest| verdict::report_contest(cx, &contest, object));
         }
     }

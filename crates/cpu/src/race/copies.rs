@@ -7,13 +7,16 @@ use std::sync::Arc;
 use host::{AccessKind, Cause, OtherAccess};
 use ptx::InstId;
 
-use super::signals::BarrierRole;
+use super::phases::BarrierRole;
 use super::visit::Data;
 use super::{access, traits, verdict};
 use crate::check::{self, Charge, Located, Site, Sort};
 use crate::run::{Cx, LANES, Mask, lanes};
 
-/// A lane, and the number of one of the block's flights.
+/// Kernels often wait only until a bulk store has read its source. It is forgotten after so many more groups.
+const OLDEST: u64 = 32;
+
+/// A lane, and the number of one of the cluster's flights.
 pub type CopyId = (usize, u64);
 
 /// Each sort of work has its own groups and waits.
@@ -21,6 +24,8 @@ pub type CopyId = (usize, u64);
 pub enum Queue {
     Copies,
     BulkCopies,
+    /// Bulk copies that tell an `mbarrier` when they are done.
+    TrackedCopies,
     Products,
 }
 
@@ -40,7 +45,8 @@ pub struct Side {
 #[derive(Clone)]
 struct Flight {
     number: u64,
-    gang: usize,
+    /// The block, and the gang in it.
+    starter: (u64, usize),
     queue: Queue,
     site: u32,
     /// The sources and the targets.
@@ -57,12 +63,18 @@ pub struct Copies {
 }
 
 impl Side {
-    /// Empty without the race check.
     pub fn of(cx: &Cx, site: &Site, located: &Located) -> Side {
-        let mask = if cx.launch.races.is_some() { located.trusted(&cx.worker.locator) } else { 0 };
-        let mut starts: Vec<_> = lanes(mask).map(|lane| (located.shadow(&cx.worker.locator, lane).1, lane)).collect();
+        let mask = located.trusted(&cx.worker.locator);
+        Side::of_runs(lanes(mask).map(|lane| (located.shadow(&cx.worker.locator, lane).1, lane)).collect(), site.size)
+    }
+
+    /// From runs of one size, each with its address in the host and its lane.
+    pub fn of_runs(mut starts: Vec<(usize, usize)>, size: u32) -> Side {
+        if starts.is_empty() {
+            return Side::default();
+        }
         starts.sort_unstable_by_key(|&(start, _)| start);
-        let size = site.size as usize;
+        let (size, mask) = (size as usize, starts.iter().fold(0, |all, (_, lane)| all | 1 << lane));
         let hull = starts.first().zip(starts.last()).map_or(0..0, |(first, last)| first.0..last.0 + size);
         Side { lanes: mask, size, hull, starts: starts.into() }
     }
@@ -81,6 +93,11 @@ impl Side {
 }
 
 impl Flight {
+    /// Whether the running gang has started it, in this queue.
+    fn is_in(&self, cx: &Cx, queue: Queue) -> bool {
+        (self.starter, self.queue) == ((cx.block.index, cx.gang.index), queue)
+    }
+
     fn lanes(&self) -> Mask {
         self.sides[0].lanes | self.sides[1].lanes
     }
@@ -121,31 +138,37 @@ impl Copies {
 }
 
 /// The copies that an operation on an `mbarrier` makes it track.
-pub(super) fn tracked(copies: &Copies, thread: usize, role: BarrierRole) -> Vec<CopyId> {
-    let (gang, lane) = (thread / LANES, thread % LANES);
+pub(super) fn tracked(cx: &Cx, lane: usize, role: BarrierRole) -> Vec<CopyId> {
     let (queue, most) = match role {
         BarrierRole::TracksCopies => (Queue::Copies, usize::MAX),
-        BarrierRole::TracksBulkCopy => (Queue::BulkCopies, 1),
+        BarrierRole::TracksBulkCopy => (Queue::TrackedCopies, 1),
         _ => return Vec::new(),
     };
-    let is_own = |flight: &&Flight| (flight.gang, flight.queue) == (gang, queue) && flight.lanes() >> lane & 1 != 0;
-    copies.flights.iter().rev().filter(is_own).take(most).map(|flight| (lane, flight.number)).collect()
+    let is_own = |flight: &&Flight| flight.is_in(cx, queue) && flight.lanes() >> lane & 1 != 0;
+    cx.cluster.races.copies.flights.iter().rev().filter(is_own).take(most).map(|flight| (lane, flight.number)).collect()
 }
 
 /// Notes the sources and the targets of what the running operation has started.
 pub fn start(cx: &mut Cx, queue: Queue, sides: [Side; 2], at: InstId) {
     if sides.iter().any(|side| side.lanes != 0) {
-        let (site, copies) = (traits::site_number(cx, at), &mut cx.block.races.copies);
+        let (site, copies) = (traits::site_number(cx, at), &mut cx.cluster.races.copies);
         copies.count += 1;
-        copies.flights.push(Flight { number: copies.count, gang: cx.gang.index, queue, site, sides, age: 0 });
+        copies.flights.push(Flight {
+            number: copies.count,
+            starter: (cx.block.index, cx.gang.index),
+            queue,
+            site,
+            sides,
+            age: 0,
+        });
     }
 }
 
 pub fn commit(cx: &mut Cx, queue: Queue) {
-    let flights = &mut cx.block.races.copies.flights;
+    let mut flights = std::mem::take(&mut cx.cluster.races.copies.flights);
     for index in (0..flights.len()).rev() {
         let flight = &mut flights[index];
-        if (flight.gang, flight.queue) != (cx.gang.index, queue) || flight.lanes() & cx.mask == 0 {
+        if !flight.is_in(cx, queue) || flight.lanes() & cx.mask == 0 {
             continue;
         }
         let rest = (flight.lanes() & !cx.mask != 0).then(|| flight.clone());
@@ -156,6 +179,7 @@ pub fn commit(cx: &mut Cx, queue: Queue) {
             flights.insert(index, rest);
         }
     }
+    cx.cluster.races.copies.flights = flights;
 }
 
 #[derive(Clone, Copy)]
@@ -170,11 +194,9 @@ pub struct Wait {
 pub fn wait(cx: &mut Cx, wait: Wait) {
     // A product belongs to its whole warpgroup.
     let waiters = if wait.queue == Queue::Products { Mask::MAX } else { cx.mask };
-    let mut flights = std::mem::take(&mut cx.block.races.copies.flights);
+    let mut flights = std::mem::take(&mut cx.cluster.races.copies.flights);
     for flight in &mut flights {
-        if (flight.gang, flight.queue) != (cx.gang.index, wait.queue)
-            || wait.spared.is_some_and(|spared| flight.age <= spared)
-        {
+        if !flight.is_in(cx, wait.queue) || wait.spared.is_some_and(|spared| flight.age <= spared) {
             continue;
         }
         let [source, target] = &mut flight.sides;
@@ -184,8 +206,10 @@ pub fn wait(cx: &mut Cx, wait: Wait) {
             target.lanes &= !waiters;
         }
     }
-    flights.retain(|flight| flight.lanes() != 0);
-    cx.block.races.copies.flights = flights;
+    flights.retain(|flight| {
+        flight.lanes() != 0 && (flight.sides[0].lanes != 0 || flight.queue != Queue::BulkCopies || flight.age < OLDEST)
+    });
+    cx.cluster.races.copies.flights = flights;
 }
 
 /// Reports the lanes whose access disturbs a flight, and returns them.
@@ -193,13 +217,14 @@ pub fn wait(cx: &mut Cx, wait: Wait) {
 pub(super) fn hazards(cx: &mut Cx, site: &Site, located: &Located, at: InstId, data: Option<&Data>) -> Mask {
     let (size, writes, mut guilty) = (site.size as usize, site.kind != AccessKind::Read, 0);
     let span = located.span(&cx.worker.locator, size).map_or(0..usize::MAX, |(_, span)| span);
-    let near = cx.block.races.copies.near(&span, writes);
+    let near = cx.cluster.races.copies.near(&span, writes);
     for lane in lanes(if near.is_empty() { 0 } else { located.trusted(&cx.worker.locator) }) {
         let (object, start) = located.shadow(&cx.worker.locator, lane);
         let disturbed = near.iter().find_map(|&(flight, side)| {
-            let (flight, bytes) = (&cx.block.races.copies.flights[flight], start..start + size);
+            let (flight, bytes) = (&cx.cluster.races.copies.flights[flight], start..start + size);
             let user = Some(&flight.sides[side]).filter(|side| side.is_near(&bytes))?.user(&bytes)?;
-            Some((flight.gang * LANES + user, flight.site, flight.queue, side))
+            let (block, gang) = flight.starter;
+            Some((host::ThreadId { block, thread: (gang * LANES + user) as u32 }, flight.site, flight.queue, side))
         });
         let Some((thread, other, queue, side)) = disturbed else { continue };
         let place = located.lane(&cx.worker.locator, lane);
@@ -212,7 +237,7 @@ pub(super) fn hazards(cx: &mut Cx, site: &Site, located: &Located, at: InstId, d
             let copy = OtherAccess {
                 kind: if side == 0 { AccessKind::Read } else { AccessKind::Write },
                 stack: cx.launch.kernel.frames_of_site(other),
-                thread: Some(host::ThreadId { block: cx.block.index, thread: thread as u32 }),
+                thread: Some(thread),
             };
             let cause = Cause::AsyncHazard { copy, is_product: queue == Queue::Products };
             verdict::with_access(cx, Charge::new(cause, stack), site, object, start)

@@ -18,7 +18,7 @@ const BUDGET: usize = 6 << 30;
 pub enum Watch {
     /// It is one thread's own or the system's, or kernels cannot write it.
     None,
-    /// By its place among the block's shared objects.
+    /// By its place among the cluster's shared objects.
     Shared(usize),
     Global(History),
 }

@@ -260,17 +260,17 @@ fn judge_cell(
     // What this thread has seen: a store that others echo, or through a strong read the strong writes before that.
     let (mut sees_echo, mut sees_strong, mut is_echo) = (false, Kind::empty(), false);
     for old in cell.iter_mut().rev() {
-        let (open, earlier, same_block) = (judge.order.unordered(warp, lane, old), old.kind(), old.block == new.block);
+        let (open, earlier, apart) = (judge.order.unordered(warp, lane, old), old.kind(), judge.order.apart(old.block));
         let is_strong_write = earlier.contains(Kind::WRITES | Kind::STRONG);
-        let is_seen = is_strong_write && earlier.is_strong_with(sees_strong, same_block);
+        let is_seen = is_strong_write && earlier.is_strong_with(sees_strong, apart);
         let is_lockstep = judge.minds_lockstep
             && (earlier & kind).contains(Kind::VOLATILE)
-            && (earlier.is_store(), kind.is_store(), old.warp()) == (true, false, new.warp());
+            && (earlier.is_store(), kind.is_store(), old.block, old.warp()) == (true, false, new.block, new.warp());
         let count = judge.conflicts.len();
         if open != 0 && earlier.is_store() && kind.is_store() && is_silent() {
             is_echo = true;
             *old = old.with(Kind::ECHO);
-        } else if open != 0 && (earlier.conflicts(kind, same_block) && !is_seen || is_lockstep) {
+        } else if open != 0 && (earlier.conflicts(kind, apart) && !is_seen || is_lockstep) {
             judge.conflicts.push(Conflict { thread: 32 * warp + lane, address, earlier: old.only(open) });
         }
         if open != old.lanes {
@@ -279,7 +279,7 @@ fn judge_cell(
         }
         // An atomic follows the strong writes before it, whatever else orders them.
         let is_followed =
-            is_strong_write && kind.contains(Kind::READS | Kind::WRITES) && earlier.is_strong_with(kind, same_block);
+            is_strong_write && kind.contains(Kind::READS | Kind::WRITES) && earlier.is_strong_with(kind, apart);
         if kind.covers(earlier) {
             // It also stands for what it has raced with, or a racy kernel would spend its time on long lists.
             old.lanes = if is_followed || judge.conflicts.len() > count { 0 } else { open };
@@ -325,7 +325,7 @@ fn insert(cell: &mut Records, judge: &Judge, new: Record) -> bool {
 #[inline(always)]
 fn is_implied(records: &[Record], new: &Record, judge: &Judge) -> bool {
     let is_weak_read = |record: &Record| !record.kind().intersects(Kind::WRITES | Kind::STRONG);
-    if records.len() < 2 || judge.reach == Reach::Device || !is_weak_read(new) {
+    if records.len() < 2 || judge.reach >= Reach::Cluster || !is_weak_read(new) {
         return false;
     }
     let has_two = |part_of: &dyn Fn(&Record) -> Option<u32>| {

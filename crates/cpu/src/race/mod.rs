@@ -19,11 +19,13 @@
 mod access;
 mod alias;
 mod clock;
+mod cluster;
 mod contests;
 mod copies;
 mod history;
 mod line;
 mod order;
+mod phases;
 mod record;
 mod shared;
 mod signals;
@@ -37,11 +39,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use access::{load, read_bytes, stages, store, store_bytes, strong};
 pub use alias::report_aliases;
+pub use cluster::{arrive_for_cluster, complete_cluster_barrier, pass_cluster_barrier};
 pub use copies::{Queue, Side, Wait, commit, start, wait};
 pub use history::{Budget, Watch};
 use host::Unordered;
+pub use phases::{BarrierRole, mbarrier};
 pub use record::Semantics;
-pub use signals::{BarrierRole, fence, mbarrier};
+pub use signals::fence;
 pub use streams::{Footprint, Footprints};
 use traits::Target;
 pub use traits::Traits;
@@ -101,15 +105,24 @@ impl LaunchRaces {
 #[derive(Default)]
 pub struct BlockRaces {
     order: order::Order,
-    shared: shared::SharedHistory,
     signals: signals::Signals,
-    copies: copies::Copies,
-    contests: contests::Contests,
     views: alias::Views,
     arrivals: waits::Arrivals,
     /// Its barriers have gone wrong, so any race is a consequence.
     is_derailed: bool,
     pub activity: waits::Activity,
+}
+
+/// What the check knows of a cluster, whose blocks can all reach each other's shared memory.
+#[derive(Default)]
+pub struct ClusterRaces {
+    shared: shared::SharedHistory,
+    copies: copies::Copies,
+    contests: contests::Contests,
+    mbarriers: phases::Mbarriers,
+    barrier: cluster::Barrier,
+    /// What its threads have released to each other.
+    released: signals::Words,
 }
 
 /// A core's scratch space.
@@ -125,14 +138,25 @@ pub struct CoreRaces {
 }
 
 impl BlockRaces {
-    pub fn start(&mut self, launch: &Launch, index: u64) {
+    pub fn start(&mut self, launch: &Launch, index: u64, cluster: u64) {
         self.order.start(index as u32, launch.threads);
-        self.shared.start(launch.kernel.shared.variables.len() + 1);
+        let ranks = 0..if launch.cluster_size > 1 { launch.cluster_size as u32 } else { 0 };
+        self.order.peers.clear();
+        self.order.peers.extend(ranks.map(|rank| launch.geometry.block_in(cluster, rank) as u32));
         self.signals.clear();
-        self.copies.clear();
-        self.contests.clear();
         self.views.start(launch, index);
         self.arrivals.clear();
         (self.is_derailed, self.activity) = Default::default();
+    }
+}
+
+impl ClusterRaces {
+    pub fn start(&mut self, launch: &Launch) {
+        self.shared.start(launch.cluster_size * (launch.kernel.shared.variables.len() + 1));
+        self.copies.clear();
+        self.contests.clear();
+        self.mbarriers.clear();
+        self.barrier = cluster::Barrier::default();
+        self.released.clear();
     }
 }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::clock::{Clock, Part};
-use super::record::{Record, Scope};
+use super::record::{Record, SCOPES, Scope};
 use crate::run::warp_lanes;
 
 /// Some threads, as lanes by the number of their warp in the block.
@@ -19,15 +19,15 @@ pub struct Knowledge {
     /// What happens before the thread's next access.
     sure: Clock,
     /// What strong reads have brought, and a fence would acquire.
-    read: [Clock; 2],
+    read: [Clock; SCOPES],
     /// What a strong write would release.
-    fenced: [Clock; 2],
+    fenced: [Clock; SCOPES],
 }
 
 impl Knowledge {
     pub fn join(&mut self, other: &Knowledge) {
         self.sure.join(&other.sure);
-        for scope in 0..2 {
+        for scope in 0..SCOPES {
             self.read[scope].join(&other.read[scope]);
             self.fenced[scope].join(&other.fenced[scope]);
         }
@@ -44,12 +44,14 @@ impl Knowledge {
 struct Thread {
     knowledge: Arc<Knowledge>,
     /// Its own accesses before these times belong to `fenced` too. Without them, neighbours can share their knowledge.
-    fenced_at: [u32; 2],
+    fenced_at: [u32; SCOPES],
 }
 
 #[derive(Default)]
 pub struct Order {
     pub block: u32,
+    /// The blocks of its cluster, if there are others.
+    pub peers: Vec<u32>,
     /// Accesses are stamped with it, and whatever passes on a thread's past advances it.
     pub now: u32,
     /// All that the block did before it is ordered, and likewise within each warp.
@@ -69,6 +71,16 @@ impl Order {
     /// One that orders nothing but each thread's own accesses.
     pub fn blank(block: u32) -> Order {
         Order { block, ..Order::default() }
+    }
+
+    /// The narrowest scope that holds this block and another.
+    #[inline(always)]
+    pub fn apart(&self, block: u32) -> Scope {
+        match () {
+            _ if block == self.block => Scope::Block,
+            _ if self.peers.contains(&block) => Scope::Cluster,
+            _ => Scope::Device,
+        }
     }
 
     pub fn floor(&self) -> u32 {
@@ -117,7 +129,7 @@ impl Order {
 
     /// All that some threads know.
     fn pooled(&self, team: &Team) -> Knowledge {
-        let (mut all, mut last, mut fenced) = (Knowledge::default(), std::ptr::null(), [Vec::new(), Vec::new()]);
+        let (mut all, mut last, mut fenced) = (Knowledge::default(), std::ptr::null(), [const { Vec::new() }; SCOPES]);
         for (warp, lane, thread) in self.members(team) {
             if std::mem::replace(&mut last, Arc::as_ptr(&thread.knowledge)) != last {
                 all.join(&thread.knowledge);
@@ -163,7 +175,7 @@ impl Order {
 
     /// Gives threads all the same knowledge, which includes what each had.
     fn share(&mut self, team: &Team, knowledge: Knowledge) {
-        let shared = Thread { knowledge: Arc::new(knowledge), fenced_at: [0; 2] };
+        let shared = Thread { knowledge: Arc::new(knowledge), fenced_at: [0; SCOPES] };
         self.threads.resize(self.count, Thread::default());
         for &(warp, lanes) in team {
             warp_lanes(lanes).for_each(|lane| self.threads[32 * warp + lane] = shared.clone());
@@ -173,7 +185,8 @@ impl Order {
     fn pool(&mut self, team: &Team) {
         let mut members = self.members(team).map(|(.., thread)| thread);
         let Some(first) = members.next() else { return };
-        let differs = |other: &Thread| other.fenced_at != [0; 2] || !Arc::ptr_eq(&other.knowledge, &first.knowledge);
+        let differs =
+            |other: &Thread| other.fenced_at != [0; SCOPES] || !Arc::ptr_eq(&other.knowledge, &first.knowledge);
         if differs(first) || members.any(differs) {
             drop(members);
             self.share(team, self.pooled(team));
@@ -238,7 +251,7 @@ impl Order {
     }
 
     /// What a strong write releases, by scope.
-    pub fn release(&mut self, team: &Team, is_release: bool) -> [Clock; 2] {
+    pub fn release(&mut self, team: &Team, is_release: bool) -> [Clock; SCOPES] {
         let knowledge = if is_release { self.leave(team) } else { self.pooled(team) };
         let all = if is_release { knowledge.everything() } else { Clock::default() };
         let mut released = knowledge.fenced;
@@ -247,7 +260,7 @@ impl Order {
     }
 
     /// Threads have read a location to which this was released.
-    pub fn observe(&mut self, team: &Team, released: &[Clock; 2], acquires: bool) {
+    pub fn observe(&mut self, team: &Team, released: &[Clock; SCOPES], acquires: bool) {
         self.change(team, |_, _, knowledge| {
             for (read, released) in knowledge.read.iter_mut().zip(released) {
                 if acquires { knowledge.sure.join(released) } else { read.join(released) }

@@ -6,12 +6,15 @@ use ptx::{Instruction, Mnemonic, Module, Opcode, Space};
 use crate::check::Site;
 use crate::kernel::Kernel;
 
-/// The threads that a strong access or a fence deals with. A cluster is one block, and the system is one device.
+/// The threads that a strong access or a fence deals with. The system is one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     Block,
+    Cluster,
     Device,
 }
+
+pub const SCOPES: usize = 3;
 
 /// What an instruction's modifiers say about order.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,7 +32,11 @@ pub struct Semantics {
 impl Semantics {
     pub fn of(mnemonic: &Mnemonic) -> Semantics {
         let is_fence = matches!(mnemonic.opcode, Opcode::Fence | Opcode::Membar);
-        let scope = if mnemonic.which(&["cta", "cluster"]).is_some() { Scope::Block } else { Scope::Device };
+        let scope = match mnemonic.which(&["cta", "cluster"]) {
+            Some("cta") => Scope::Block,
+            Some(_) => Scope::Cluster,
+            None => Scope::Device,
+        };
         let (acquires, releases) = (mnemonic.has("acquire"), mnemonic.has("release"));
         let both = mnemonic.has("acq_rel") || is_fence && !acquires && !releases;
         Semantics {
@@ -53,6 +60,11 @@ impl Semantics {
         let scope = if instruction.mnemonic.space() == Space::Shared { Scope::Block } else { Scope::Device };
         let fence = Semantics { scope: Some(scope), acquires: true, releases: true, ..Semantics::default() };
         (ptx::openmp::may_have_lost_order(instruction) && module.is_openmp()).then_some(fence)
+    }
+
+    /// For the updates of a bulk reduction.
+    pub fn relaxed() -> Semantics {
+        Semantics { scope: Some(Scope::Device), ..Semantics::default() }
     }
 
     /// For a read of shared memory that no one thread makes, and that any of a warpgroup may wait for. It races with
@@ -80,6 +92,8 @@ bitflags::bitflags! {
         const ECHO = 1 << 8;
         /// A store that leaves what was there before the launch, in a kernel whose blocks signal to each other.
         const SILENT = 1 << 9;
+        /// Strong, and at the cluster's scope or the device's.
+        const CLUSTER = 1 << 10;
     }
 }
 
@@ -91,6 +105,7 @@ impl Kind {
         kind.set(Kind::READS, site.kind != AccessKind::Write);
         kind.set(Kind::WRITES, site.kind != AccessKind::Read);
         kind.set(Kind::STRONG, semantics.scope.is_some());
+        kind.set(Kind::CLUSTER, semantics.scope >= Some(Scope::Cluster));
         kind.set(Kind::FAR, semantics.scope == Some(Scope::Device));
         kind.set(Kind::VOLATILE, semantics.is_volatile);
         kind.set(Kind::SWAP, semantics.is_swap);
@@ -112,10 +127,10 @@ impl Kind {
         !self.contains(Kind::READS)
     }
 
-    /// Whether both are strong, in scopes that cover each other.
+    /// Whether both are strong, in scopes that cover each other. `apart` is the narrowest that holds both threads.
     #[inline(always)]
-    pub fn is_strong_with(self, other: Kind, same_block: bool) -> bool {
-        (self & other).contains(if same_block { Kind::STRONG } else { Kind::FAR })
+    pub fn is_strong_with(self, other: Kind, apart: Scope) -> bool {
+        (self & other).contains([Kind::STRONG, Kind::CLUSTER, Kind::FAR][apart as usize])
     }
 
     /// Whether two such accesses race unless something orders them.
@@ -124,12 +139,12 @@ impl Kind {
     /// for an atomic on some other part of the word. Algorithms that work in place let one block read an element while
     /// another writes it back unchanged.
     #[inline(always)]
-    pub fn conflicts(self, other: Kind, same_block: bool) -> bool {
+    pub fn conflicts(self, other: Kind, apart: Scope) -> bool {
         let is_guess =
             |load: Kind, swap: Kind| !load.intersects(Kind::WRITES | Kind::STRONG) && swap.contains(Kind::SWAP);
         let both = self | other;
         both.contains(Kind::WRITES)
-            && !self.is_strong_with(other, same_block)
+            && !self.is_strong_with(other, apart)
             && !both.contains(Kind::NARROW | Kind::WIDENED)
             && (!both.contains(Kind::SILENT) || (self & other).contains(Kind::WRITES))
             && !(both.contains(Kind::SWAP) && (is_guess(self, other) || is_guess(other, self)))
@@ -138,7 +153,7 @@ impl Kind {
     /// Whether this conflicts with all that `earlier` does, so that it can stand for it.
     #[inline(always)]
     pub fn covers(self, earlier: Kind) -> bool {
-        let excuses = Kind::STRONG | Kind::FAR | Kind::SWAP | Kind::SILENT;
+        let excuses = Kind::STRONG | Kind::CLUSTER | Kind::FAR | Kind::SWAP | Kind::SILENT;
         earlier.contains(self & excuses) && self.contains(earlier & Kind::WRITES)
     }
 }
@@ -155,7 +170,7 @@ pub struct Record {
 }
 
 const WARP_BITS: u32 = 5;
-const KIND_BITS: u32 = 10;
+const KIND_BITS: u32 = 11;
 
 /// Sites are numbered below this.
 pub const SITES: u32 = 1 << (32 - WARP_BITS - KIND_BITS);

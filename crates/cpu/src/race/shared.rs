@@ -1,4 +1,4 @@
-//! The lines of a block's shared memory. A barrier of the whole block makes them all out of date.
+//! The lines of a cluster's shared memory. With one block, a barrier of all its threads makes them out of date.
 //!
 //! While a variable has only been read since the last barrier, or only been updated atomically, there can be no race
 //! on it. Such accesses are just listed, and reach the lines only if another sort of access follows.

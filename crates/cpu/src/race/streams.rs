@@ -10,7 +10,7 @@ use ptx::Space;
 use rustc_hash::FxHashMap;
 
 use super::line::LINE;
-use super::record::{Kind, Record};
+use super::record::{Kind, Record, Scope};
 use super::visit::{Lanes, Places};
 use crate::kernel::Kernel;
 use crate::run::{WARPS, warp_lanes, warps};
@@ -80,7 +80,7 @@ impl Footprint {
     /// The lowest conflict with another launch: its address, and the two accesses.
     fn meets(&self, other: &Footprint) -> Option<(u64, Record, Record)> {
         let pairs = self.0.iter().flat_map(|(&(number, kind), ours)| {
-            let rivals = (0..KINDS.len()).filter(move |&rival| KINDS[kind].conflicts(KINDS[rival], false));
+            let rivals = (0..KINDS.len()).filter(move |&rival| KINDS[kind].conflicts(KINDS[rival], Scope::Device));
             rivals.filter_map(move |rival| Some((number, &**ours, &**other.0.get(&(number, rival))?)))
         });
         let first = |(number, ours, theirs): (u64, &Page, &Page)| {

@@ -16,6 +16,7 @@ use crate::run::Cx;
 pub enum Reach {
     Warp,
     Block,
+    Cluster,
     Device,
 }
 
@@ -69,11 +70,12 @@ impl Traits {
                 traits.note_order(module, instruction);
                 instruction.for_each_symbol(|symbol| traits.note_view(module, symbol));
                 let address = match instruction.opcode() {
-                    Opcode::St | Opcode::Red | Opcode::Cp | Opcode::Wmma => 0,
+                    Opcode::St | Opcode::Red | Opcode::Cp | Opcode::Wmma | Opcode::Tensormap => 0,
                     Opcode::Atom => 1,
                     _ => continue,
                 };
-                let has_address = matches!(instruction.operands.get(address), Some(Operand::Address(..)));
+                let has_address =
+                    matches!(instruction.operands.get(address), Some(Operand::Address(..) | Operand::Indexed(_)));
                 if has_address && matches!(instruction.mnemonic.space(), Space::Generic | Space::Global) {
                     written.push(plan.pointer(at, address).origin);
                 }
@@ -88,13 +90,18 @@ impl Traits {
         let semantics = Semantics::lost_by(module, instruction).unwrap_or_else(|| Semantics::of(mnemonic));
         let counts_threads = instruction.sources().len() > 1 + usize::from(mnemonic.has("red"));
         let reach = match (mnemonic.opcode, semantics.scope.filter(|_| semantics.releases)) {
+            (Opcode::Barrier | Opcode::Mbarrier, _) if mnemonic.which(&["cluster", "shared::cluster"]).is_some() => {
+                Reach::Cluster
+            }
             (Opcode::Mbarrier, _) => Reach::Block,
             (Opcode::Bar | Opcode::Barrier, _) if counts_threads => Reach::Block,
             (_, Some(Scope::Block)) => Reach::Block,
+            (_, Some(Scope::Cluster)) => Reach::Cluster,
             (_, Some(Scope::Device)) => Reach::Device,
             _ => Reach::Warp,
         };
-        self.has_near_fence |= semantics.releases && semantics.scope == Some(Scope::Block);
+        self.has_near_fence |=
+            semantics.releases && semantics.scope < Some(Scope::Device) && mnemonic.opcode != Opcode::Barrier;
         self.reach = self.reach.max(reach);
         self.polls_far |= mnemonic.opcode == Opcode::Ld
             && mnemonic.space() != Space::Shared

@@ -6,7 +6,7 @@ use ptx::InstId;
 use super::contests::Contest;
 use super::history::Watch;
 use super::line::Conflict;
-use super::record::{Kind, Record};
+use super::record::{Kind, Record, Scope};
 use super::traits::{self, Reach};
 use crate::check::{self, Charge, Located, Site, Sort};
 use crate::memory::heap::Stack;
@@ -24,7 +24,7 @@ fn generic(cx: &Cx, object: &Shadow, host: usize) -> u64 {
     match &object.watch {
         Watch::Global(history) => history.start + (host - history.base) as u64,
         Watch::Shared(index) => {
-            let window = cx.block.shared.windows()[*index];
+            let window = cx.block.shared.of_cluster[*index];
             window.start + (host - window.host) as u64
         }
         Watch::None => SHARED_BASE,
@@ -70,7 +70,13 @@ pub fn report(cx: &mut Cx, site: &Site, located: &Located, object: &Shadow, at: 
     for conflict in conflicts.drain(..) {
         let (missing, lane) = (missing(cx, Kind::of(site), &conflict), 1 << (conflict.thread % LANES));
         if matches!(object.watch, Watch::Shared(_)) && Kind::of(site).is_store() && conflict.earlier.kind().is_store() {
-            cx.block.races.contests.add(Contest { calls: calls.clone(), site: *site, conflict, missing });
+            cx.cluster.races.contests.add(Contest {
+                block: cx.block.index,
+                calls: calls.clone(),
+                site: *site,
+                conflict,
+                missing,
+            });
             continue;
         }
         match groups.iter_mut().find(|group| sort(&group.0, group.1) == sort(&conflict, missing)) {
@@ -90,8 +96,8 @@ pub fn report(cx: &mut Cx, site: &Site, located: &Located, object: &Shadow, at: 
     }
 }
 
-pub fn report_contest(cx: &mut Cx, Contest { calls, site, conflict, missing }: &Contest, object: &Shadow) {
-    let thread = ThreadId { block: cx.block.index, thread: conflict.thread as u32 };
+pub fn report_contest(cx: &mut Cx, Contest { block, calls, site, conflict, missing }: &Contest, object: &Shadow) {
+    let thread = ThreadId { block: *block, thread: conflict.thread as u32 };
     check::charge_thread(cx, calls, sort(conflict, *missing), thread, |cx, stack| {
         data_race(cx, stack, site, object, conflict, *missing)
     });
@@ -139,6 +145,7 @@ fn missing(cx: &Cx, kind: Kind, conflict: &Conflict) -> Missing {
         _ if is_same_block => Missing::BlockBarrier,
         _ if both.contains(Kind::STRONG) || races.signals.has_listened && has_only_near_fences => Missing::WiderScope,
         _ if races.signals.has_listened => Missing::Fence,
+        _ if races.order.apart(earlier.block) == Scope::Cluster => Missing::ClusterBarrier,
         _ => Missing::KernelBoundary,
     }
 }

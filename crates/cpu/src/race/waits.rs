@@ -139,7 +139,8 @@ fn complete(cx: &mut Cx, id: usize, members: &[Mask]) {
     let is_for_all = |own: &Arrived| own.how.expected == 0 || own.how.expected as usize >= cx.launch.threads;
     if met.iter().all(|own| own.how.waits && is_for_all(own)) {
         races.order.block_barrier();
-        races.shared.epoch += 1;
+        // It orders no access that another block has made to this one's memory.
+        cx.cluster.races.shared.epoch += u64::from(cx.launch.cluster_size == 1);
         return;
     }
     let mut left = Knowledge::default();
@@ -259,7 +260,9 @@ pub fn waiters(cx: &Cx) -> Vec<Waiting> {
         .map(|(calls, _, lanes, awaits)| (calls, lanes & running, *awaits));
     let in_warps = unanswered(cx);
     let in_warps = in_warps.iter().map(|(calls, lanes, mask)| (calls, *lanes, Awaited::Lanes { mask: *mask }));
-    let all = polling.chain(at_barriers).chain(in_warps).filter(|(_, lanes, _)| *lanes != 0);
+    let in_cluster = cx.parked_at(cx.block.sync.at_cluster(gang));
+    let in_cluster = in_cluster.iter().map(|(calls, lanes)| (calls, *lanes, Awaited::Cluster));
+    let all = polling.chain(at_barriers).chain(in_cluster).chain(in_warps).filter(|(_, lanes, _)| *lanes != 0);
     all.map(|(calls, lanes, awaits)| waiting(cx, calls, gang, lanes, awaits)).collect()
 }
 

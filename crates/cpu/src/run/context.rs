@@ -5,7 +5,7 @@ use host::ThreadId;
 use super::block::ThreadBlock;
 use super::gang::Gang;
 use super::registers::{Registers, Rows, SCRATCH_INPUTS};
-use super::{Affine, LANES, Launch, Mask, Raw, Worker, lanes};
+use super::{Affine, Cluster, LANES, Launch, Mask, Raw, Worker, lanes};
 use crate::code::{Class, SlotSet, Value};
 
 pub struct Cx<'a> {
@@ -29,13 +29,20 @@ pub struct Cx<'a> {
     /// The block's gangs before and after it.
     pub siblings: [&'a mut [Gang]; 2],
     pub block: &'a mut ThreadBlock,
+    pub cluster: &'a mut Cluster,
     pub worker: &'a mut Worker,
     pub launch: &'a Launch,
 }
 
 impl<'a> Cx<'a> {
     #[inline(always)]
-    pub fn new(gang: &'a mut Gang, block: &'a mut ThreadBlock, worker: &'a mut Worker, launch: &'a Launch) -> Self {
+    pub fn new(
+        gang: &'a mut Gang,
+        block: &'a mut ThreadBlock,
+        cluster: &'a mut Cluster,
+        worker: &'a mut Worker,
+        launch: &'a Launch,
+    ) -> Self {
         Cx {
             registers: Registers::default(),
             mask: 0,
@@ -48,6 +55,7 @@ impl<'a> Cx<'a> {
             gang,
             siblings: [&mut [], &mut []],
             block,
+            cluster,
             worker,
             launch,
         }

@@ -1,4 +1,4 @@
-//! One core's share of a launch: it takes blocks in order, and gives turns to those that have not finished.
+//! One core's share of a launch: it takes clusters in order, and gives turns to those that have not finished.
 
 use std::collections::VecDeque;
 use std::hash::Hasher;
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::Launch;
-use super::block::{Resident, Status};
+use super::block::Status;
+use super::{Launch, Resident};
 use crate::Error;
 use crate::check::{Calls, Faults, Locator};
 use crate::memory::Touched;
@@ -57,7 +57,7 @@ pub struct Core {
 impl Core {
     /// Runs blocks of the launch until none is left.
     pub fn work(&mut self, launch: &Launch) {
-        self.show(launch, None).and_then(|_| self.run_blocks(launch)).unwrap_or_else(|error| launch.give_up(error));
+        self.show(launch, &[None]).and_then(|_| self.run_blocks(launch)).unwrap_or_else(|error| launch.give_up(error));
         self.worker.probe.iter_mut().for_each(|probe| probe.finish());
         self.spare.extend(self.residents.drain(..));
         self.spare.truncate(2);
@@ -75,7 +75,7 @@ impl Core {
             if self.residents.is_empty() || is_stuck || is_wanted {
                 let has_room = self.residents.is_empty() || !is_stuck || launch.kernel.may_wait && launch.has_room();
                 if mine.is_empty() && has_room {
-                    mine = launch.take_blocks();
+                    mine = launch.take_clusters();
                 }
                 let next = has_room.then(|| mine.next()).flatten();
                 (idle_turns, is_exhausted) = (0, next.is_none());
@@ -94,9 +94,13 @@ impl Core {
                 self.residents.rotate_left(if is_suspicious { 0 } else { dice.usize(..self.residents.len()) });
             }
             let Some(mut resident) = self.residents.pop_front() else { break };
-            resident.activity().is_suspect = watchdog.as_ref().is_some_and(|watchdog| watchdog.is_suspicious());
+            let is_suspect = watchdog.as_ref().is_some_and(|watchdog| watchdog.is_suspicious());
+            resident.activities().for_each(|activity| activity.is_suspect = is_suspect);
+            let is_observed = self.worker.probe.is_some();
+            let turns: Vec<_> = resident.parts().filter(|_| is_observed).map(|(block, _)| Some(block.index)).collect();
             let status = resident.run(launch, &mut self.worker)?;
-            let is_quiet = !resident.activity().take_progress() && status == Status::Polling && is_exhausted;
+            let has_progressed = resident.activities().fold(false, |any, activity| any | activity.take_progress());
+            let is_quiet = !has_progressed && status == Status::Polling && is_exhausted;
             if status != Status::Polling || !launch.has_faults() {
                 waiting_since = None;
             } else if waiting_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_WAIT {
@@ -105,16 +109,15 @@ impl Core {
             idle_turns = match status {
                 Status::Polling => idle_turns + 1,
                 Status::Busy if resident.is_held() => idle_turns,
-                Status::Busy | Status::Finished => 0,
+                Status::Busy | Status::Stalled | Status::Finished => 0,
             };
-            let turn = resident.parts().0.index;
             if status == Status::Finished {
-                launch.block_finished();
+                launch.cluster_finished();
                 self.spare.push(resident);
             } else {
                 self.residents.push_back(resident);
             }
-            let was_held = self.show(launch, Some(turn))?;
+            let was_held = self.show(launch, &turns)?;
             if was_held {
                 waiting_since = None;
             }
@@ -129,14 +132,16 @@ impl Core {
         Ok(())
     }
 
-    /// Lets the observer, if there is one, look at the blocks. Says whether it held threads, so that the others'
-    /// waiting means nothing.
-    fn show(&mut self, launch: &Launch, turn: Option<u64>) -> Result<bool, Error> {
-        let Some(mut probe) = self.worker.probe.take() else { return Ok(false) };
-        let was_held = self.residents.iter().any(|resident| resident.is_held());
-        probe.show(launch, &mut self.residents, &mut self.worker, turn);
-        if let Some(index) = self.worker.probe.insert(probe).take_wanted() {
-            self.start(launch, index)?;
+    /// Lets the observer, if there is one, look at the blocks after each of these turns. Says whether it held threads,
+    /// so that the others' waiting means nothing.
+    fn show(&mut self, launch: &Launch, turns: &[Option<u64>]) -> Result<bool, Error> {
+        let was_held = self.worker.probe.is_some() && self.residents.iter().any(|resident| resident.is_held());
+        for &turn in turns {
+            let Some(mut probe) = self.worker.probe.take() else { break };
+            probe.show(launch, &mut self.residents, &mut self.worker, turn);
+            if let Some(index) = self.worker.probe.insert(probe).take_wanted() {
+                self.start(launch, index)?;
+            }
         }
         Ok(was_held)
     }
@@ -144,7 +149,7 @@ impl Core {
     fn start(&mut self, launch: &Launch, index: u64) -> Result<(), Error> {
         let mut resident = self.spare.pop().unwrap_or_default();
         resident.start(launch, index)?;
-        launch.block_started();
+        launch.cluster_started();
         self.residents.push_front(resident);
         Ok(())
     }
@@ -154,7 +159,9 @@ impl Core {
 fn digest(residents: &mut VecDeque<Box<Resident>>) -> Option<u64> {
     let (mut hasher, mut is_restless) = (FxHasher::default(), false);
     for resident in residents {
-        is_restless |= std::mem::take(&mut resident.activity().is_restless) || resident.activity().awaits_others;
+        for activity in resident.activities() {
+            is_restless |= std::mem::take(&mut activity.is_restless) || activity.awaits_others;
+        }
         resident.digest(&mut hasher);
     }
     (!is_restless).then(|| hasher.finish())

@@ -1,4 +1,4 @@
-//! A launch: its blocks are handed out in order to the cores.
+//! A launch: its clusters of blocks are handed out in order to the cores.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,6 +24,7 @@ use crate::{Error, Outcome, Seat, Work};
 
 /// An H100's.
 pub const MULTIPROCESSORS: u32 = 132;
+pub const MOST_IN_CLUSTER: u32 = 16;
 
 /// The driver's scratch memory for grid synchronisation, whose address is in `%envreg1` and `%envreg2`.
 const WORKSPACE_SIZE: u64 = 256;
@@ -36,6 +37,8 @@ pub struct Launch {
     pub arguments: Vec<u128>,
     /// In a block.
     pub threads: usize,
+    /// The blocks in a cluster.
+    pub cluster_size: usize,
     /// Counts the device's launches from 1.
     pub number: u64,
     /// The host's name for it.
@@ -46,8 +49,8 @@ pub struct Launch {
     /// `None` without the race check.
     pub races: Option<LaunchRaces>,
     pub stalemate: Stalemate,
-    blocks: u64,
-    next_block: AtomicU64,
+    clusters: u64,
+    next_cluster: AtomicU64,
     /// The blocks that have started and not finished, if one may wait for another.
     running: AtomicUsize,
     stopped: AtomicBool,
@@ -97,6 +100,10 @@ impl Runner {
         if !(1..=1024).contains(&threads) || arguments.len() < kernel.argument_size {
             return Err(Error::Resources("its block size or its arguments do not fit the kernel".into()));
         }
+        let cluster_size = geometry.blocks_per_cluster();
+        if !(1..=MOST_IN_CLUSTER.into()).contains(&cluster_size) {
+            return Err(Error::Resources("its clusters are larger than any GPU's".into()));
+        }
         let mut pieces = vec![0u128; kernel.argument_size.div_ceil(16)];
         bytemuck::cast_slice_mut(&mut pieces)[..kernel.argument_size]
             .copy_from_slice(&arguments[..kernel.argument_size]);
@@ -117,16 +124,17 @@ impl Runner {
             seat: work.seat,
             stack_limit: device.stack_limits[work.seat.device].load(Relaxed),
             workspace: workspace.map_or(0, |window| window.start),
-            blocks: geometry.blocks(),
+            cluster_size: cluster_size as usize,
+            clusters: geometry.blocks() / cluster_size,
             races: LaunchRaces::new(kernel, &objects, arguments, self.launches, &work.unordered),
             stalemate: Stalemate::default(),
             running: AtomicUsize::new(0),
-            next_block: AtomicU64::new(0),
+            next_cluster: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
             has_faults: AtomicBool::new(false),
             results: Mutex::default(),
         };
-        let mut results = match self.pool.as_ref().filter(|_| launch.blocks > 1) {
+        let mut results = match self.pool.as_ref().filter(|_| launch.clusters > 1) {
             Some(pool) => {
                 let launch = Arc::new(launch);
                 pool.run(&launch, &mut self.core);
@@ -176,7 +184,9 @@ impl Results {
 
 fn deadlock_of(mut groups: Vec<Waiting>) -> Option<Fault> {
     // Threads that poll come first, since those at a barrier mostly wait for them.
-    groups.sort_by_key(|group| (matches!(group.awaits, host::Awaited::Barrier { .. }), *group.threads.start()));
+    groups.sort_by_key(|group| {
+        (matches!(group.awaits, host::Awaited::Barrier { .. } | host::Awaited::Cluster), *group.threads.start())
+    });
     let first = groups.first()?.clone();
     let fault = check::fault(Cause::Deadlock { groups }, &first.stack, *first.threads.start());
     Some(Fault { threads: first.threads, count: first.count, ..fault })
@@ -257,23 +267,23 @@ impl Launch {
         self.stopped.store(true, Relaxed);
     }
 
-    /// The next few blocks. A block that may wait for an earlier one is handed out alone, or the cores would
+    /// The next few clusters. One that may wait for an earlier one is handed out alone, or the cores would
     /// spend their time waiting for each other.
-    pub(super) fn take_blocks(&self) -> Range<u64> {
-        let count = if self.kernel.may_wait { 1 } else { (self.blocks / 256).clamp(1, 32) };
-        let first = self.next_block.fetch_add(count, Relaxed);
-        first..(first + count).min(self.blocks)
+    pub(super) fn take_clusters(&self) -> Range<u64> {
+        let count = if self.kernel.may_wait { 1 } else { (self.clusters / 256).clamp(1, 32) };
+        let first = self.next_cluster.fetch_add(count, Relaxed);
+        first..(first + count).min(self.clusters)
     }
 
-    pub(super) fn block_started(&self) {
+    pub(super) fn cluster_started(&self) {
         if self.kernel.may_wait {
-            self.running.fetch_add(1, Relaxed);
+            self.running.fetch_add(self.cluster_size, Relaxed);
         }
     }
 
-    pub(super) fn block_finished(&self) {
+    pub(super) fn cluster_finished(&self) {
         if self.kernel.may_wait {
-            self.running.fetch_sub(1, Relaxed);
+            self.running.fetch_sub(self.cluster_size, Relaxed);
         }
     }
 

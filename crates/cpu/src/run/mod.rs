@@ -1,7 +1,8 @@
-//! Runs launches: blocks on workers, gangs in a block, groups of lanes in a gang.
+//! Runs launches: clusters on workers, blocks in a cluster, gangs in a block, groups of lanes in a gang.
 
 mod block;
 mod calls;
+mod cluster;
 mod context;
 mod control;
 mod core;
@@ -14,10 +15,13 @@ pub mod simd;
 mod stalemate;
 pub mod sync;
 
-pub use block::{Resident, ThreadBlock};
+pub use block::ThreadBlock;
+pub use cluster::{Cluster, Resident};
 pub use context::Cx;
 pub use gang::{Frame, Gang};
-pub use grid::{BLOCKS_PER_MULTIPROCESSOR, Launch, MULTIPROCESSORS, Runner, THREADS_PER_MULTIPROCESSOR};
+pub use grid::{
+    BLOCKS_PER_MULTIPROCESSOR, Launch, MOST_IN_CLUSTER, MULTIPROCESSORS, Runner, THREADS_PER_MULTIPROCESSOR,
+};
 pub use registers::{Affine, LANE_BITS, Raw, Registers, Row, select};
 
 pub use self::core::Worker;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Launch;
 use crate::memory::heap::Stack;
-use crate::memory::{Backing, SHARED_BASE, Settles, Shadow, What, Window};
+use crate::memory::{Backing, RANK_SHIFT, SHARED_BASE, Settles, Shadow, What, Window};
 use crate::race::Watch;
 use crate::shared_layout::VariableId;
 
@@ -15,6 +15,12 @@ pub struct SharedMemory {
     bytes: Option<(Backing, u64)>,
     /// The static variables in order, then the dynamic part.
     windows: Vec<Window>,
+    /// Those of every block in the cluster, rank after rank. The race check numbers objects in this order.
+    pub of_cluster: Vec<Window>,
+    /// Where the block's own are among them.
+    pub first_index: usize,
+    /// What the block's rank adds to its shared addresses.
+    pub origin: u64,
     #[expect(clippy::vec_box, reason = "windows point to them")]
     shadows: Vec<Box<Shadow>>,
     launch: u64,
@@ -45,10 +51,12 @@ impl SharedMemory {
     }
 
     /// Gets ready for a block. `None` if there is no room.
-    pub fn start(&mut self, launch: &Launch) -> Option<()> {
+    pub fn start(&mut self, launch: &Launch, rank: u32) -> Option<()> {
         static TENANCIES: AtomicU64 = AtomicU64::new(1);
         if std::mem::replace(&mut self.launch, launch.number) != launch.number {
             self.tenancy = TENANCIES.fetch_add(1, Relaxed);
+            self.first_index = rank as usize * (launch.kernel.shared.variables.len() + 1);
+            self.origin = if launch.kernel.spans_cluster { u64::from(rank) << RANK_SHIFT } else { 0 };
             self.lay_out(launch)?;
         }
         self.pieces.clear();
@@ -72,14 +80,14 @@ impl SharedMemory {
         let mut old = std::mem::take(&mut self.shadows).into_iter();
         self.windows.clear();
         for (offset, size, what) in fixed.chain([(layout.dynamic_offset, dynamic, What::DynamicShared)]) {
-            let mut window = Window::new(SHARED_BASE + offset, size, buffer + offset as usize, what);
+            let mut window = Window::new(SHARED_BASE + self.origin + offset, size, buffer + offset as usize, what);
             if size > 0 && launch.kernel.layout.follows_undefined() {
                 let fitting = old.next().filter(|old| old.bytes() == (window.host..window.host + size as usize));
                 let mut shadow = fitting.or_else(|| Shadow::new(window.host, size, Settles::OnLoad))?;
                 // Cooperative groups keep the reserved part in order with shuffles.
                 let index = self.windows.len();
                 let is_reserved = layout.variables.get(index).is_some_and(|own| own.id == VariableId::Reserved);
-                shadow.watch = if is_reserved { Watch::None } else { Watch::Shared(index) };
+                shadow.watch = if is_reserved { Watch::None } else { Watch::Shared(self.first_index + index) };
                 window.shadow = shadow.reference();
                 self.shadows.push(shadow);
             }

@@ -1,4 +1,4 @@
-//! Threads that wait for each other: at a block's barriers, and at warp operations that they reach apart.
+//! Threads that wait for each other: at a block's or a cluster's barriers, and at warp operations that they reach apart.
 //!
 //! A lane that arrives is *waiting*. When its partners are there too, its answer is worked out and it is *done*:
 //! it runs the same operation again, and takes the answer.
@@ -9,7 +9,7 @@ use super::{LANES, Mask, Row, WARPS, warp_lanes, warp_mask, warps};
 use crate::undefined::warp::Mixing;
 use crate::undefined::{self, Mark, OriginId};
 
-const GANGS: usize = 1024 / LANES;
+pub const GANGS: usize = 1024 / LANES;
 pub const BARRIERS: usize = 16;
 
 /// What one lane brings to a warp operation.
@@ -75,6 +75,10 @@ struct Lanes {
     at_barrier: Mask,
     at_warp_operation: Mask,
     done: Mask,
+    /// Those that have arrived at the cluster's barrier, those for which it has completed, and those that wait there.
+    arrived_for_cluster: Mask,
+    past_cluster: Mask,
+    at_cluster: Mask,
     /// Of each warp's last barrier.
     tally: [Tally; WARPS],
 }
@@ -114,7 +118,7 @@ impl Rendezvous {
 
     #[inline]
     pub fn waiting(&self, gang: usize) -> Mask {
-        self.gangs[gang].at_barrier | self.gangs[gang].at_warp_operation
+        self.gangs[gang].at_barrier | self.gangs[gang].at_warp_operation | self.gangs[gang].at_cluster
     }
 
     #[inline]
@@ -232,6 +236,37 @@ impl Rendezvous {
         self.barriers[index].1 = rest;
         if rest.arrived == [0; GANGS] {
             self.barriers.swap_remove(index);
+        }
+    }
+
+    pub fn arrive_for_cluster(&mut self, gang: usize, mask: Mask) {
+        self.gangs[gang].arrived_for_cluster |= mask;
+    }
+
+    /// Says whether the lanes may go on. If not, those that are early wait.
+    pub fn wait_for_cluster(&mut self, gang: usize, mask: Mask) -> bool {
+        let gang = &mut self.gangs[gang];
+        let early = mask & !gang.past_cluster;
+        gang.at_cluster |= early;
+        gang.past_cluster &= if early == 0 { !mask } else { Mask::MAX };
+        early == 0
+    }
+
+    pub fn at_cluster(&self, gang: usize) -> Mask {
+        self.gangs[gang].at_cluster
+    }
+
+    pub fn awaits_cluster(&self) -> bool {
+        self.gangs.iter().any(|gang| gang.at_cluster != 0)
+    }
+
+    pub fn has_arrived_for_cluster(&self) -> bool {
+        self.gangs.iter().all(|gang| gang.live & !gang.arrived_for_cluster == 0)
+    }
+
+    pub fn pass_cluster_barrier(&mut self) {
+        for gang in &mut self.gangs {
+            (gang.past_cluster, gang.at_cluster) = (std::mem::take(&mut gang.arrived_for_cluster), 0);
         }
     }
 

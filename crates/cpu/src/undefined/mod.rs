@@ -6,6 +6,7 @@
 
 mod access;
 mod atomic;
+mod barrier;
 mod blame;
 mod choice;
 mod origins;
@@ -17,6 +18,7 @@ pub mod warp;
 
 pub use access::{check_access, load, store};
 pub use atomic::{Atomic, Exchanges};
+pub use barrier::use_barrier;
 pub use blame::report_address;
 pub use choice::{Choices, Open};
 use definedness::{Rule, Shadow};

@@ -37,7 +37,25 @@ impl Marks {
         }
     }
 
-    /// Adds the shadows of what each lane is about to read into the buffer, at `stride` bytes for each lane.
+    /// Those of some bytes, which begin at a word.
+    pub fn part(&self, offset: usize, size: usize) -> Marks {
+        Marks(self.0.iter().skip(offset / WORD).take(size.div_ceil(WORD)).copied().collect())
+    }
+
+    /// Exchanges two ranges of whole words.
+    pub fn swap(&mut self, low: usize, high: usize, size: usize) {
+        if self.any() {
+            self.0.resize(self.0.len().max((high + size) / WORD), Mark::DEFINED);
+            (0..size / WORD).for_each(|word| self.0.swap(low / WORD + word, high / WORD + word));
+        }
+    }
+
+    /// Says that arithmetic has been done on every undefined bit.
+    pub fn compute(&mut self) {
+        self.0.iter_mut().for_each(|mark| mark.shadow.computed = mark.shadow.undefined);
+    }
+
+    /// Adds the shadows of what each lane is about to read into the buffer. `start` says where its run is.
     pub fn pick_up(
         &mut self,
         cx: &mut Cx,
@@ -45,19 +63,19 @@ impl Marks {
         located: &Located,
         pointer: [Value; 2],
         at: InstId,
-        stride: usize,
+        start: impl Fn(usize) -> usize,
     ) {
         let undefined = if located.is_defined() { 0 } else { undefined_lanes(cx, site, located) };
         let (mut picker, size) = (Picker::new(site, located, pointer, at), site.size as usize);
         for lane in lanes(undefined) {
             for offset in (0..size).step_by(WORD) {
-                self.add(lane * stride + offset, picker.read(cx, lane, offset, (size - offset).min(WORD)));
+                self.add(start(lane) + offset, picker.read(cx, lane, offset, (size - offset).min(WORD)));
             }
         }
     }
 
     /// Gives memory the shadows of what each lane is about to write from the buffer.
-    pub fn put_down(&self, cx: &mut Cx, site: &Site, located: &Located, stride: usize) {
+    pub fn put_down(&self, cx: &mut Cx, site: &Site, located: &Located, start: impl Fn(usize) -> usize) {
         if !located.is_defined() {
             define(cx, site, located, located.allowed);
         }
@@ -65,7 +83,7 @@ impl Marks {
             let (shadow, first) = located.shadow(&cx.worker.locator, lane);
             for offset in (0..site.size as usize).step_by(WORD) {
                 let size = WORD.min(site.size as usize - offset);
-                shadow.write(first + offset, size, self.get(lane * stride + offset, size));
+                shadow.write(first + offset, size, self.get(start(lane) + offset, size));
             }
             cx.worker.touched.add(shadow);
         }

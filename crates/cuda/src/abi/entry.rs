@@ -6,13 +6,13 @@ use super::{Address, Copy3d, Id, In, Layer, Variant, id};
 use crate::error::{self, Result};
 use crate::{caller, process, runtime};
 
-/// Enough for `cuLaunchKernel`'s eleven parameters, and for the 64-byte struct that `cuIpcOpenMemHandle` is passed on
+/// Enough for `cuTensorMapEncodeIm2col`'s fifteen parameters, and for the 64-byte struct that `cuIpcOpenMemHandle` is passed on
 /// the stack, after the six words in registers.
-const WORDS: usize = 14;
+const WORDS: usize = 15;
 
 /// Any entry, seen as taking the most words. Those beyond its own are junk from the caller's registers and frame;
 /// in the C calling conventions of x86-64 and AArch64 they can be read and passed on without harm.
-type Raw = extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> W;
+type Raw = extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> W;
 type W = usize;
 
 /// `CU_STREAM_PER_THREAD`.
@@ -51,10 +51,10 @@ macro_rules! entries {
         &[$($({
             extern "C" fn shim<const PER_THREAD: bool>(
                 a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize,
-                h: usize, i: usize, j: usize, k: usize, l: usize, m: usize, n: usize,
+                h: usize, i: usize, j: usize, k: usize, l: usize, m: usize, n: usize, o: usize,
             ) -> usize {
                 let variant = $crate::abi::Variant { id: $crate::abi::id::$name, per_thread: PER_THREAD };
-                let call = $crate::abi::Call::new(variant, [a, b, c, d, e, f, g, h, i, j, k, l, m, n]);
+                let call = $crate::abi::Call::new(variant, [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o]);
                 $crate::abi::entries!(@run $role, call, $body)
             }
             $crate::abi::Entry {
@@ -146,8 +146,8 @@ impl Call {
         let address = layer.find(variant).ok_or_else(|| process::missing_entry(caller::name_or(variant.id)))?;
         // SAFETY: the address is that of an entry with this call's parameters; see `Raw`.
         let function = unsafe { std::mem::transmute::<usize, Raw>(address.get()) };
-        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = self.words;
-        error::from_status(function(a, b, c, d, e, f, g, h, i, j, k, l, m, n) as u32)
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o] = self.words;
+        error::from_status(function(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o) as u32)
     }
 }
 

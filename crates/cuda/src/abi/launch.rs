@@ -85,12 +85,10 @@ impl LaunchConfig {
 
     pub fn geometry(&self) -> Geometry {
         let cooperative = self.attribute(LaunchAttribute::COOPERATIVE_ID).is_some_and(|value| value[0] != 0);
-        Geometry { grid: self.grid.0, block: self.block.0, dynamic_shared: self.dynamic_shared, cooperative }
-    }
-
-    /// Whether it groups several blocks into a cluster.
-    pub fn has_clusters(&self) -> bool {
-        self.attribute(LaunchAttribute::CLUSTER_DIMENSION_ID).is_some_and(|value| value[..3].iter().any(|&n| n > 1))
+        // Extents of zero ask for no clusters.
+        let cluster = self.attribute(LaunchAttribute::CLUSTER_DIMENSION_ID).map(|[x, y, z, ..]| [x, y, z]);
+        let cluster = cluster.filter(|&extents| extents != [0; 3]);
+        Geometry { grid: self.grid.0, block: self.block.0, dynamic_shared: self.dynamic_shared, cooperative, cluster }
     }
 
     pub fn attributes(&self) -> impl Iterator<Item = LaunchAttribute> {
@@ -172,10 +170,15 @@ impl LaunchRequest {
     }
 
     /// Launches another function in this one's place, with the same configuration but for its shared memory.
-    pub fn launch_instead(&self, function: Handle, arguments: &[u8], dynamic_shared: u32) -> Result {
-        let (packed, config) = (PackedArguments::new(arguments), LaunchConfig { dynamic_shared, ..self.config });
-        Layer::Backend.cuLaunchKernelEx(In::to(&config), function, In::NULL, In::to(&packed.list()).cast())
+    pub fn launch_instead(&self, function: Handle, arguments: &[In<u8>], dynamic_shared: u32) -> Result {
+        let config = LaunchConfig { dynamic_shared, ..self.config };
+        Layer::Backend.cuLaunchKernelEx(In::to(&config), function, arguments.first().map_or(In::NULL, In::to), In::NULL)
     }
+}
+
+/// The address of each argument in a buffer, which must outlive them.
+pub fn addresses_in(buffer: &[u8], starts: &[usize]) -> SmallVec<[In<u8>; 16]> {
+    starts.iter().map(|&start| In::to(&buffer[start])).collect()
 }
 
 /// A kernel's arguments in one buffer, for a launch's `extra` list.
@@ -220,6 +223,9 @@ mod tests {
     #[test]
     fn a_cooperative_launch_is_an_attribute() {
         let geometry = request(id::cuLaunchCooperativeKernel, 0, 0).config.geometry();
-        assert_eq!(geometry, Geometry { grid: [1, 2, 3], block: [4, 5, 6], dynamic_shared: 128, cooperative: true });
+        assert_eq!(
+            geometry,
+            Geometry { grid: [1, 2, 3], block: [4, 5, 6], dynamic_shared: 128, cooperative: true, cluster: None }
+        );
     }
 }

@@ -12,6 +12,7 @@ mod pointer;
 mod route;
 mod signatures;
 mod table;
+mod tensor;
 mod texture;
 mod ticket;
 mod transfer;
@@ -22,11 +23,12 @@ pub use graph::{
     AllocationNode, CopyNode, Dependencies, EdgeData, FillNode, KernelNode, KernelNodeV2, NodeHeader, NodeTarget,
     NodeType,
 };
-pub use launch::{Dim3, LaunchAttribute, LaunchConfig, LaunchRequest, PackedArguments};
+pub use launch::{Dim3, LaunchAttribute, LaunchConfig, LaunchRequest, PackedArguments, addresses_in};
 pub use location::{Grant, Location, Placement};
 pub use pointer::{In, Out, Text, fetch, is_readable, peek};
 pub use route::{Address, Layer, backend_by_name, export_address};
 pub use table::{Id, Variant, id};
+pub use tensor::{MapBytes, MapRequest};
 pub use texture::{ArrayDescriptor, Format, Resource, TextureDescriptor, resource};
 pub use ticket::Ticket;
 pub(crate) use transfer::transfer_entries;

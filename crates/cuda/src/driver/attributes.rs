@@ -60,8 +60,9 @@ pub fn value(attribute: u32, arch: u32) -> Option<u32> {
         108 => 32_768_000,  // persisting L2 cache
         109 => 134_217_728, // access policy window
         111 => SHARED_RESERVED_PER_BLOCK,
-        126 => 4,        // memory synchronisation domains
-        131 => u32::MAX, // no NUMA node
+        120 | 127 => (arch >= super::cluster::HOPPER).into(), // clusters and tensor maps
+        126 => 4,                                             // memory synchronisation domains
+        131 => u32::MAX,                                      // no NUMA node
         _ if FEATURES.contains(&attribute) => 1,
         _ if (1..=LAST).contains(&attribute) => IMAGE_LIMITS.iter().find_map(image_limit).unwrap_or(0),
         _ => return None,

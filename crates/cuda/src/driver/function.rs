@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-use host::Handle;
+use host::{Geometry, Handle};
 use smallvec::SmallVec;
 
 use super::attributes::*;
@@ -16,7 +16,7 @@ use super::{arch, device, state};
 use crate::abi::{Entry, Layer, Out, Text, entries};
 use crate::caller;
 use crate::error::{INVALID_HANDLE, INVALID_VALUE, NOT_FOUND, Result};
-use crate::launch_rules::{KernelLimits, MAX_THREADS, attribute};
+use crate::launch_rules::{ClusterLimits, KernelLimits, MAX_THREADS, attribute};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuModuleGetFunction => find_function,
@@ -60,6 +60,7 @@ pub(super) struct Function {
     pub module: Handle,
     pub name: CString,
     pub program: Arc<cpu::Program>,
+    ptx: Arc<ptx::Module>,
     pub id: ptx::FunctionId,
     pub parameters: Vec<Range<usize>>,
     pub uses_heap: bool,
@@ -73,16 +74,12 @@ impl Function {
         handle: Handle,
         module: Handle,
         program: Arc<cpu::Program>,
-        ptx: &ptx::Module,
+        ptx: &Arc<ptx::Module>,
         id: ptx::FunctionId,
     ) -> Result<Self> {
         let kernel = ptx.function(id);
         let resources = program.resources(id).map_err(|error| cannot_run(&kernel.name, &error))?;
-        let block = |directive| {
-            kernel
-                .directive(directive)
-                .map(|sizes| [0, 1, 2].map(|axis| sizes.get(axis).map_or(1, |&size| size as u32)))
-        };
+        let cluster = kernel.extents("reqnctapercluster");
         let threads = kernel.most_threads().unwrap_or(MAX_THREADS);
         let attributes = std::array::from_fn(|which| {
             AtomicI32::new(match which as u32 {
@@ -97,7 +94,11 @@ impl Function {
                     u64::from(SHARED_PER_BLOCK).saturating_sub(resources.static_shared) as i32
                 }
                 attribute::SHARED_CARVEOUT => -1,
-                _ => 0,
+                attribute::NEEDS_CLUSTER => kernel.directive("explicitcluster").is_some().into(),
+                _ => which
+                    .checked_sub(attribute::CLUSTER_WIDTH as usize)
+                    .and_then(|axis| cluster?.get(axis).copied())
+                    .unwrap_or(0) as i32,
             })
         });
         let reached = ptx.reachable([ptx::Symbol::Function(id)]).map(|reached| reached.functions).unwrap_or_default();
@@ -108,10 +109,11 @@ impl Function {
             module,
             name,
             program,
+            ptx: ptx.clone(),
             id,
             parameters,
             uses_heap,
-            required_block: block("reqntid"),
+            required_block: kernel.extents("reqntid"),
             attributes,
         })
     }
@@ -127,6 +129,16 @@ impl Function {
     pub fn limits(&self) -> KernelLimits {
         let (threads, dynamic_shared) = (self.size(attribute::MAX_THREADS), self.size(attribute::MAX_DYNAMIC_SHARED));
         KernelLimits { threads, dynamic_shared, required_block: self.required_block }
+    }
+
+    pub fn cluster_limits(&self) -> ClusterLimits {
+        ClusterLimits::new(self.ptx.function(self.id), |which| self.size(which))
+    }
+
+    /// The shape in which a launch runs.
+    pub fn shape(&self, asked: Geometry) -> Geometry {
+        Geometry { cluster: asked.cluster.or(self.cluster_limits().required), ..asked }
+            .of_kernel(self.ptx.function(self.id))
     }
 
     /// How many blocks one multiprocessor would hold at a time.
@@ -184,7 +196,7 @@ fn no_such_kernel(name: &str) -> host::DriverError {
     caller::because(NOT_FOUND, format!("there is no kernel `{name}`; the names of C++ kernels are mangled"))
 }
 
-fn get(handle: Handle) -> Result<Arc<Function>> {
+pub(super) fn get(handle: Handle) -> Result<Arc<Function>> {
     enter()?.function(handle)
 }
 
@@ -240,7 +252,15 @@ fn set_attribute(function: Handle, which: u32, value: i32) -> Result {
             format!("this kernel can have {room} bytes of dynamic shared memory"),
         ));
     }
-    let writable = function.attributes.get(which as usize).filter(|_| which >= attribute::MAX_DYNAMIC_SHARED);
+    let is_extent = (attribute::CLUSTER_WIDTH..attribute::NON_PORTABLE_CLUSTERS).contains(&which);
+    if is_extent
+        && function.ptx.function(function.id).extents("reqnctapercluster").is_some()
+        && value as u32 != function.size(which)
+    {
+        return Err(caller::because(INVALID_VALUE, "the kernel's cluster size was set when it was compiled"));
+    }
+    let is_writable = which >= attribute::MAX_DYNAMIC_SHARED && which != attribute::NEEDS_CLUSTER;
+    let writable = function.attributes.get(which as usize).filter(|_| is_writable);
     writable.map(|attribute| attribute.store(value, Relaxed)).ok_or(INVALID_VALUE)
 }
 

@@ -29,15 +29,8 @@ pub(super) fn accept(request: &LaunchRequest) -> Result<(Arc<Function>, Handle)>
     let function = entered.function(request.function)?;
     let home = entered.state.modules.get(&function.module).map(|module| module.context);
     let context = home.filter(|&home| entered.state.device_of(home) != entered.device()).unwrap_or(entered.handle);
-    validate(&function, &request.config.geometry())?;
+    validate(&function, &function.shape(request.config.geometry()))?;
     entered.context().heap_in_use |= function.uses_heap;
-    drop(entered);
-    if request.config.has_clusters() {
-        return Err(process::gap(
-            "the program launches clusters of blocks, which are not implemented",
-            process::USE_A_GPU,
-        ));
-    }
     Ok((function, context))
 }
 
@@ -53,6 +46,7 @@ fn launch(request: LaunchRequest) -> Result {
     }
     let (function, context) = accept(&request)?;
     stream::check_device(stream, context, "kernel")?;
+    let geometry = function.shape(geometry);
     let arguments = request.arguments(&function.parameters)?;
 
     let work = cpu::Work { seat: state().seat(context), ..engine::take_work() };
@@ -89,6 +83,7 @@ fn validate(function: &Function, geometry: &Geometry) -> Result {
     if let Some(reason) = launch_rules::violation(geometry, &function.limits()) {
         return Err(caller::because(INVALID_VALUE, reason));
     }
+    super::cluster::validate(function, geometry)?;
     if geometry.cooperative {
         let room =
             MULTIPROCESSORS * function.occupancy(geometry.threads_per_block() as u32, geometry.dynamic_shared.into());

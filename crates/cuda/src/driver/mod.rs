@@ -9,6 +9,7 @@ mod attributes;
 mod batch;
 mod census;
 mod children;
+mod cluster;
 mod context;
 mod device;
 mod engine;
@@ -24,6 +25,7 @@ mod peer;
 mod pointer;
 mod pool;
 mod stream;
+mod tensor;
 mod texture;
 mod transfer;
 
@@ -52,6 +54,7 @@ pub const ENTRIES: &[&[Entry]] = &[
     advice::ENTRIES,
     array::ENTRIES,
     batch::ENTRIES,
+    cluster::ENTRIES,
     context::ENTRIES,
     device::ENTRIES,
     function::ENTRIES,
@@ -70,6 +73,7 @@ pub const ENTRIES: &[&[Entry]] = &[
     pointer::ENTRIES,
     pool::ENTRIES,
     stream::ENTRIES,
+    tensor::ENTRIES,
     texture::ENTRIES,
     transfer::ENTRIES,
 ];

@@ -12,7 +12,7 @@ use super::module::{self, Kernel};
 use super::stream::queue;
 use super::{BACKEND, graph, launch};
 use crate::abi::{
-    Call, Entry, In, KernelNode, KernelNodeV2, LaunchRequest, NodeHeader, Out, PackedArguments, entries, id,
+    Call, Entry, In, KernelNode, KernelNodeV2, LaunchRequest, NodeHeader, Out, addresses_in, entries, id,
 };
 use crate::error::Result;
 use crate::process::{self, session};
@@ -61,11 +61,10 @@ pub fn set(call: Call, header: Option<In<NodeHeader>>, node: In<KernelNode>) -> 
         Ok((kernel, prepared.unwrap_or_else(|| Ok(launch::unseen()))?))
     })?;
     match prepared {
-        Prepared::Replaced { function, arguments, dynamic_shared } => {
-            let packed = PackedArguments::new(&arguments);
-            let extra = packed.list();
-            let own =
-                KernelNode { function, dynamic_shared, parameters: In::NULL, extra: In::to(&extra).cast(), ..given };
+        Prepared::Replaced { function, arguments, starts, dynamic_shared } => {
+            let addresses = addresses_in(&arguments, &starts);
+            let parameters = addresses.first().map_or(In::NULL, In::to);
+            let own = KernelNode { function, dynamic_shared, parameters, extra: In::NULL, ..given };
             let described = KernelNodeV2 { node: own, kernel: Handle::default(), context: Handle::default() };
             let tagged = header.map(In::get).transpose()?.map(|header| Tagged { header, described, rest: [0; _] });
             match header.zip(tagged.as_ref()) {
@@ -92,7 +91,8 @@ fn read_back(call: Call, node: Handle, out: Out<KernelNode>) -> Result {
     let Ok(code) = &kernel.code else { return Ok(()) };
     // The hidden parameter begins with the launch's number and the program's own amount of dynamic shared memory.
     let hidden = gpu::rewrite::hidden_offset(code.module.ptx.function(code.id));
-    let layout: Vec<Range<usize>> = code.parameters.iter().cloned().chain(std::iter::once(hidden..hidden + 8)).collect();
+    let layout: Vec<Range<usize>> =
+        code.parameters.iter().cloned().chain(std::iter::once(hidden..hidden + 8)).collect();
     let arguments = LaunchRequest::from(held).arguments(&layout)?;
 
     let mut all = SHOWN.lock();

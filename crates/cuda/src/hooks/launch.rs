@@ -7,10 +7,10 @@ use host::{DriverError, Handle, Launch, Prepared, Progress, Queue, Unordered};
 use super::module::{self, Kernel};
 use super::stream::queue;
 use super::{BACKEND, context, is_checked_later, lacks_context};
-use crate::abi::{Call, Entry, LaunchRequest, Out, entries, fetch};
+use crate::abi::{Call, Entry, LaunchRequest, Out, addresses_in, entries, fetch};
 use crate::caller::{self, Program};
 use crate::error::{INVALID_VALUE, Result};
-use crate::launch_rules::{self, KernelLimits, attribute};
+use crate::launch_rules::{self, ClusterLimits, KernelLimits, attribute};
 use crate::process::{self, session};
 
 pub const ENTRIES: &[Entry] = entries![Driver: cuLaunchKernel | cuLaunchKernelEx | cuLaunchCooperativeKernel => launch];
@@ -50,12 +50,12 @@ fn launch_in_context(call: Call, request: LaunchRequest) -> Result {
             });
         }
         match &prepared {
-            Prepared::Replaced { function, arguments, dynamic_shared } => {
+            Prepared::Replaced { function, arguments, starts, dynamic_shared } => {
                 kernel
                     .iter()
                     .filter(|_| queue.captured)
                     .for_each(|own| super::graph_kernels::stands_in(*function, request.function, own));
-                request.launch_instead(*function, arguments, *dynamic_shared)?
+                request.launch_instead(*function, &addresses_in(arguments, starts), *dynamic_shared)?
             }
             Prepared::Unchanged | Prepared::Unchecked(_) => call.forward()?,
         }
@@ -94,7 +94,7 @@ pub(super) fn prepare(kernel: &Kernel, request: &LaunchRequest, queue: Queue) ->
         module: &code.module,
         kernel: code.id,
         function: kernel.function,
-        geometry: request.config.geometry(),
+        geometry: request.config.geometry().of_kernel(code.module.ptx.function(code.id)),
         stream: request.config.stream,
         arguments: &request.arguments(&code.parameters).map_err(missing)?,
         captured: queue.captured,
@@ -122,5 +122,11 @@ fn explain(error: DriverError, kernel: Option<&Kernel>, request: &LaunchRequest)
     let threads = kernel.most_threads().unwrap_or(u32::MAX);
     let dynamic_shared = kernel.drivers_attribute(attribute::MAX_DYNAMIC_SHARED).unwrap_or(u32::MAX);
     let limits = KernelLimits { threads, dynamic_shared, required_block: None };
-    launch_rules::violation(&request.config.geometry(), &limits).map_or(error, |reason| caller::because(error, reason))
+    let text = kernel.code.as_ref().ok().map(|code| code.module.ptx.function(code.id));
+    let geometry = text.map_or(request.config.geometry(), |text| request.config.geometry().of_kernel(text));
+    let of_clusters =
+        || ClusterLimits::new(text?, |which| kernel.drivers_attribute(which).unwrap_or(0)).violation(&geometry);
+    launch_rules::violation(&geometry, &limits)
+        .or_else(of_clusters)
+        .map_or(error, |reason| caller::because(error, reason))
 }

@@ -21,6 +21,7 @@ mod refusal;
 mod sharing;
 mod stand_in;
 mod stream;
+mod tensor;
 mod transfer;
 mod tuning;
 mod unmodelled;
@@ -49,6 +50,7 @@ pub const ENTRIES: &[&[Entry]] = &[
     module::ENTRIES,
     sharing::ENTRIES,
     stream::ENTRIES,
+    tensor::ENTRIES,
     transfer::ENTRIES,
     tuning::ENTRIES,
     unmodelled::ENTRIES,

@@ -26,6 +26,8 @@ pub const ENTRIES: &[Entry] = entries![Runtime:
         |call, _blocks: usize, stub| about_kernel(call, 1, stub, id::cuOccupancyMaxActiveBlocksPerMultiprocessor),
     cudaOccupancyAvailableDynamicSMemPerBlock =>
         |call, _bytes: usize, stub| about_kernel(call, 1, stub, id::cuOccupancyAvailableDynamicSMemPerBlock),
+    cudaOccupancyMaxActiveClusters => |call, _: usize, stub, config| about_clusters(call, stub, config, id::cuOccupancyMaxActiveClusters),
+    cudaOccupancyMaxPotentialClusterSize => |call, _: usize, stub, config| about_clusters(call, stub, config, id::cuOccupancyMaxPotentialClusterSize),
 ];
 
 /// What nvcc makes of `<<<...>>>`: the caller pushes the configuration, and the kernel's stub pops it and launches.
@@ -103,6 +105,12 @@ fn launch_with_attributes(call: Call, config: In<Config>, stub: Handle, argument
 /// For a call that is the driver's entry `id`, but for the stub at `index`.
 fn about_kernel(call: Call, index: usize, stub: Handle, id: Id) -> Result {
     call.with(index, registry::kernel(stub)?.0 as u64).delegate(id)
+}
+
+/// Likewise, for a call that takes a result, a stub and a launch's configuration.
+fn about_clusters(call: Call, stub: Handle, config: In<Config>, id: Id) -> Result {
+    let config = config.get()?.for_driver(call);
+    about_kernel(call.with(2, In::to(&config).address() as u64), 1, stub, id)
 }
 
 /// `cudaFuncAttributes`, up to its reserved tail.

@@ -179,7 +179,9 @@ impl Inspector<'_> {
                 match own.map(|own| self.own_variable(frame, VarId(own as u32))).transpose()?.flatten() {
                     Some(Variable::At(address)) => Some(Operand::Number(address)),
                     Some(Variable::Holds(data)) => Some(Operand::Value(Home::None, data)),
-                    None => kernel.ask::<Option<u64>>(&Request::CommonVariable(name.clone()))?.map(Operand::Number),
+                    None => kernel
+                        .ask::<Option<u64>>(&Request::CommonVariable { thread: self.thread, name: name.clone() })?
+                        .map(Operand::Number),
                 }
             }
             Operation::Register(name) | Operation::Contents(name) => {

@@ -37,7 +37,7 @@ pub fn answer(link: &mut Link, scene: &mut Scene, request: Request) -> io::Resul
         Request::SetRegister { thread, depth, register, bits } => {
             link.send(&scene.set_register(thread_id(thread), depth, RegId(register), bits).is_some())
         }
-        Request::CommonVariable(name) => link.send(&scene.common_variable(&name)),
+        Request::CommonVariable { thread, name } => link.send(&scene.common_variable(thread_id(thread), &name)),
         Request::Write { thread, address, bytes } => link.send(&scene.write(thread_id(thread), address, &bytes)),
         Request::Object { thread, address } => link.send(&scene.object(thread_id(thread), address).map(object)),
         Request::SharedObjects(thread) => {

@@ -156,7 +156,7 @@ pub enum Request {
     /// `bool`
     SetRegister { thread: Thread, depth: usize, register: u32, bits: u64 },
     /// `Option<u64>`: the address of a shared or module-wide variable, by its name in the PTX.
-    CommonVariable(String),
+    CommonVariable { thread: Thread, name: String },
     /// `bool`
     Write { thread: Thread, address: u64, bytes: Vec<u8> },
     /// `Option<Object>`: the one that holds the address or lies near it.

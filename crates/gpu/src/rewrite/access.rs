@@ -1,7 +1,10 @@
 //! Which bytes an instruction touches (PTX ISA, "Data Movement and Conversion Instructions").
 
 use host::AccessKind;
+use host::tensor::{PIECE, TensorMap};
 use ptx::{Body, Instruction, Mnemonic, Opcode, Operand, RegId, Space, Type};
+
+use super::tensors::TensorCopy;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Access {
@@ -44,9 +47,22 @@ pub fn accesses(body: &Body, instruction: &Instruction) -> Option<Vec<Access>> {
         Opcode::Fence | Opcode::Createpolicy => Some(Vec::new()),
         Opcode::Txq | Opcode::Suq => Some(Vec::new()),
         Opcode::Cp if mnemonic.has("prefetch") => Some(Vec::new()),
-        Opcode::Cp if mnemonic.has("tensor") => None,
+        Opcode::Cp if mnemonic.has("tensor") => {
+            // Only the start of the box is known here.
+            let copy = TensorCopy::of(instruction)?;
+            let (kind, size) = (if copy.is_load { Write } else { Read }, Size::Fixed(PIECE));
+            let tile = Access { operand: first, kind, space: Space::Shared, size, alignment: TensorMap::BOX_ALIGNMENT };
+            Some(with_barrier(instruction, vec![tile]))
+        }
         Opcode::Cp if mnemonic.has("arrive") => whole(Atomic, 8),
-        Opcode::Cp => copy(body, instruction),
+        Opcode::Cp => Some(with_barrier(instruction, copy(body, instruction)?)),
+        Opcode::St if mnemonic.has("async") => Some(with_barrier(instruction, whole(Write, value?)?)),
+        Opcode::Red if mnemonic.has("async") => Some(with_barrier(instruction, whole(Atomic, value?)?)),
+        Opcode::Tensormap => {
+            let (size, alignment) = (Size::Fixed(TensorMap::SIZE as u32), TensorMap::ALIGNMENT);
+            let source = mnemonic.spaces.get(1).map(|&space| Access { operand: 1, kind: Read, space, size, alignment });
+            Some(one(Write, size, alignment)?.into_iter().chain(source).collect())
+        }
         _ if mnemonic.has("async") || mnemonic.has("bulk") => None,
         Opcode::Ld | Opcode::Ldu => whole(Read, value?),
         Opcode::St => whole(Write, value?),
@@ -63,6 +79,15 @@ pub fn accesses(body: &Body, instruction: &Instruction) -> Option<Vec<Access>> {
         }
         _ => None,
     }
+}
+
+/// Adds the `mbarrier` that an instruction tells of its bytes, if there is one. It is the last address.
+fn with_barrier(instruction: &Instruction, mut accesses: Vec<Access>) -> Vec<Access> {
+    let last = instruction.operands.iter().rposition(|operand| matches!(operand, Operand::Address(..)));
+    let (kind, space) = (AccessKind::Atomic, instruction.mnemonic.space());
+    let barrier = last.map(|operand| Access { operand, kind, space, size: Size::Fixed(8), alignment: 8 });
+    accesses.extend(barrier.filter(|_| instruction.mnemonic.has("mbarrier::complete_tx::bytes")));
+    accesses
 }
 
 /// `cp.async` and `cp.async.bulk`.
@@ -112,8 +137,8 @@ pub fn is_solitary(instruction: &Instruction) -> bool {
     use Opcode::*;
     let mnemonic = &instruction.mnemonic;
     let collective = matches!(mnemonic.opcode, Bar | Barrier | Shfl | Vote | Activemask | Mbarrier | Other);
-    let stateful = matches!(mnemonic.opcode, Alloca | Stacksave | Stackrestore | Brkpt | Griddepcontrol);
-    let awaited = mnemonic.which(&["sync", "aligned", "bulk", "mbarrier"]).is_some();
+    let stateful = matches!(mnemonic.opcode, Alloca | Stacksave | Stackrestore | Brkpt | Griddepcontrol | Tensormap);
+    let awaited = mnemonic.which(&["sync", "aligned", "bulk", "mbarrier", "mbarrier::complete_tx::bytes"]).is_some();
     !(collective || stateful || awaited || mnemonic.opcode.is_texture() || transfers_control(instruction))
 }
 

@@ -17,7 +17,7 @@ const TRAILER: u32 = 17;
 const LAYOUT_SLACK: u32 = 3 << 10;
 const SLACK_PER_VARIABLE: u32 = 2 << 10;
 /// In a cluster, the bits of a shared address above these name its block.
-const OFFSET_BITS: u32 = 24;
+pub const OFFSET_BITS: u32 = 24;
 
 #[derive(Clone, Debug)]
 pub struct Annex {

@@ -127,6 +127,11 @@ impl Writer<'_> {
             Operand::Reg(reg) => self.name(results, reg, test.base.set_by),
             ref other => self.base(other, test.space),
         };
+        let base = if matches!(test.origin, None | Some(Origin::Argument(_))) {
+            base
+        } else {
+            self.in_own_block(base, ty, test.space)
+        };
         let mut failures = test.origin.map_or(Vec::new(), |origin| self.bounds(test, &base, ty, origin));
         if let (offset, alignment @ 2..) = test.alignment {
             let low = if ty == Type::B32 { base } else { compute!(self.code, Type::B32, "cvt.u32.u64", "{base}") };
@@ -224,6 +229,7 @@ impl Writer<'_> {
     }
 
     fn fast(&mut self, at: InstId, early: &EarlyResults) {
+        self.check_tensor_copy(at);
         self.followed(at, Path::Tested, |writer| match early.get(&at) {
             Some(results) => results.iter().for_each(|(reg, spare)| writer.set(*reg, spare)),
             None => writer.original(at),
@@ -321,7 +327,8 @@ impl Writer<'_> {
         let Check { access, pointer, .. } = *check;
         let ty = self.width(&check.base);
         let base = base.unwrap_or_else(|| self.base(&check.base, access.space));
-        let mut raw = self.code.offset(ty, &base, check.offset);
+        let raw = self.code.offset(ty, &base, check.offset);
+        let mut raw = self.in_own_block(raw, ty, access.space);
         if ty == Type::B32 {
             let sign = if access.space == Space::Shared { 's' } else { 'u' };
             raw = compute!(self.code, Type::B64, "cvt.{sign}64.{sign}32", "{raw}");
@@ -348,7 +355,7 @@ impl Writer<'_> {
         arguments
     }
 
-    fn call_handler(&mut self, arguments: &[Argument]) -> String {
+    pub fn call_handler(&mut self, arguments: &[Argument]) -> String {
         let allowed = self.code.register(Type::B32);
         let routine = if self.is_compact { "__wg_test" } else { "__wg_check" };
         self.code.call(routine, arguments, &[(Type::B32, allowed.clone())]);

@@ -6,6 +6,8 @@ use ptx::matrix::{WarpgroupProduct, descriptor};
 use ptx::{InstId, Operand, Space, Type};
 
 use super::access::{Access, Size};
+use super::annex::OFFSET_BITS;
+use super::arithmetic::ZERO;
 use super::code::{Code, compute};
 use super::function::Writer;
 use super::segment::Check;
@@ -17,7 +19,7 @@ impl Writer<'_> {
         let instruction = self.body.instruction(at);
         let Some(product) = WarpgroupProduct::of(instruction) else { return };
         let operands = [(product.a, product.shape.m), (product.b, product.shape.n)].into_iter().enumerate();
-        let variables = self.shared_extents();
+        let variables = self.shared_extents.take().unwrap_or_else(|| self.find_shared_extents());
         self.when_guarded(instruction, |writer| {
             for (index, (operand, lines)) in operands.filter(|(_, (own, _))| !matches!(own, Operand::Vector(_))) {
                 let bits = compute!(writer.code, Type::B64, "mov.b64", "{}", writer.printer.operand(operand));
@@ -27,10 +29,11 @@ impl Writer<'_> {
                 writer.check_pieces(at, [first, last], &variables);
             }
         });
+        self.shared_extents = Some(variables);
     }
 
     /// The shared variables that the function names.
-    fn shared_extents(&self) -> Vec<Extent> {
+    fn find_shared_extents(&self) -> Vec<Extent> {
         let mut symbols = Vec::new();
         for instruction in &self.body.instructions {
             instruction.for_each_symbol(|symbol| _ = super::intern(&mut symbols, symbol));
@@ -41,6 +44,10 @@ impl Writer<'_> {
 
     /// The runtime is asked about a piece that is in none of the variables.
     fn check_pieces(&mut self, at: InstId, pieces: [String; 2], variables: &[Extent]) {
+        // A descriptor leaves out the bits that name the block in its cluster.
+        let own = variables.first().map_or(ZERO.to_owned(), |variable| self.address(variable.symbol, Type::B32));
+        let block = self.code.and(Type::B32, &own, &(u32::MAX << OFFSET_BITS).to_string());
+        let pieces = pieces.map(|piece| self.code.or(Type::B32, &piece, &block));
         let [first_is_stray, last_is_stray] = pieces.each_ref().map(|piece| {
             let always = compute!(self.code, Type::Pred, "mov.pred", "1");
             variables.iter().fold(always, |so_far, variable| {

@@ -12,6 +12,7 @@ use super::access::{self, Size};
 use super::code::Code;
 use super::segment::{self, Check};
 use super::sites::Site;
+use super::tags::Extent;
 use super::uninit::{Path, Tracker, with_record};
 use super::values::Values;
 use super::{Error, Program, Tables};
@@ -40,6 +41,8 @@ pub struct Writer<'a> {
     pub uninit: Option<Box<Tracker>>,
     /// The register that keeps the race check from the present segment, once an access of it has been dropped.
     pub muting: Option<String>,
+    /// The shared variables that it names, once a `wgmma` has needed them.
+    pub shared_extents: Option<Vec<Extent>>,
 }
 
 impl<'a> Writer<'a> {
@@ -60,6 +63,7 @@ impl<'a> Writer<'a> {
             malloc_results: FxHashMap::default(),
             uninit: None,
             muting: None,
+            shared_extents: None,
         })
     }
 
@@ -152,7 +156,10 @@ impl<'a> Writer<'a> {
                 self.check_descriptors(first);
                 self.followed(first, Path::Tested, |writer| writer.original(first));
             }
-            _ => self.followed(first, Path::Tested, |writer| writer.original(first)),
+            _ => {
+                self.check_tensor_copy(first);
+                self.followed(first, Path::Tested, |writer| writer.original(first));
+            }
         }
         self.steps(first);
         1

@@ -9,6 +9,7 @@ mod annex;
 mod arithmetic;
 mod calls;
 mod checks;
+mod cluster;
 mod code;
 mod descriptors;
 mod features;
@@ -21,6 +22,7 @@ mod shared;
 mod sites;
 mod tags;
 mod target;
+mod tensors;
 mod uninit;
 mod values;
 
@@ -40,11 +42,14 @@ use race::{START, Survey};
 use sites::Callers;
 pub use sites::{Site, Sites};
 pub use target::{Occupancy, Target, register_limit};
+use tensors::MAPS;
+pub use tensors::Maps;
 pub use uninit::Spoils;
 
 use crate::layout::{self, SiteBits, Tag};
 use crate::race::Needs;
 use crate::race::layout::Start;
+use crate::tensors::Description;
 
 /// The constant [`layout::Module`].
 pub const MODULE: &str = "__wg_module";
@@ -57,6 +62,8 @@ const LAUNCH: &str = "__wg_launch";
 /// A kernel's first added parameter: the launch's number and its own dynamic shared memory, in 4 bytes each. Then, for each
 /// of its pointer arguments, a tag and, with the check of definedness, the base of that object's shadow.
 const HIDDEN: &str = "__wg_hidden";
+
+const MOST_PADDING: usize = 128;
 
 /// Why kernels cannot be checked.
 #[derive(Debug, thiserror::Error)]
@@ -104,6 +111,9 @@ pub struct Rewritten {
     pub annex: Option<Annex>,
     /// For each kernel.
     pub spoils: Vec<Spoils>,
+    pub maps: Vec<Maps>,
+    /// For each kernel, where each of its parameters starts.
+    pub starts: Vec<Arc<[usize]>>,
     pub needs: Needs,
 }
 
@@ -128,6 +138,7 @@ struct Tables {
     shuffles: Vec<(FunctionId, InstId)>,
     /// Of the functions so far, but for the arguments of earlier kernels.
     spoils: Spoils,
+    maps: Maps,
 }
 
 pub fn rewrite(request: &Request) -> Result<Rewritten, Error> {
@@ -149,13 +160,28 @@ pub fn rewrite(request: &Request) -> Result<Rewritten, Error> {
     for id in callees.filter(|&id| module.function(id).is_defined()) {
         code += &format!("{}\n{{\n{}}}\n", program.signature(id), Writer::new(&program, &mut tables, id)?.write()?.0);
     }
-    let mut spoils = Vec::new();
+    let (mut spoils, mut maps, mut starts) = (Vec::new(), Vec::new(), Vec::new());
     for &(id, registers) in request.kernels {
         let (body, arguments) = Writer::new(&program, &mut tables, id)?.write()?;
         let (kernel, hidden_bytes) = (module.function(id), hidden_size(request.checks, arguments.len()));
-        let start_bytes = request.checks.race.then_some(size_of::<Start>());
-        code += &format!("{}\n{{\n{body}}}\n", kernel_signature(kernel, hidden_bytes, start_bytes, registers));
-        parameter_bytes = parameter_bytes.max(hidden_offset(kernel) + hidden_bytes + start_bytes.unwrap_or(0));
+        let start_bytes = if request.checks.race { size_of::<Start>() } else { 0 };
+        let added = [
+            (HIDDEN, hidden_bytes),
+            (START, start_bytes),
+            (MAPS, tables.maps.described.len() * size_of::<Description>()),
+        ];
+        code += &format!("{}\n{{\n{body}}}\n", kernel_signature(kernel, &added, registers));
+        let mut layout = kernel.parameter_layout();
+        let mut end = hidden_offset(kernel);
+        for (_, bytes) in added.into_iter().filter(|&(_, bytes)| bytes > 0) {
+            layout.push(end..end + bytes);
+            end += bytes;
+        }
+        starts.push(layout.iter().map(|place| place.start).collect());
+        // The assembler may need padding before a parameter with a large alignment.
+        parameter_bytes = parameter_bytes.max(end + MOST_PADDING);
+        let writes_others = tables.maps.writes_others;
+        maps.push(std::mem::replace(&mut tables.maps, Maps { writes_others, ..Maps::default() }));
         tagged_arguments.push(arguments);
         spoils.push(Spoils { arguments: std::mem::take(&mut tables.spoils.arguments), ..tables.spoils });
     }
@@ -198,6 +224,8 @@ pub fn rewrite(request: &Request) -> Result<Rewritten, Error> {
         may_recurse,
         annex: program.annex,
         spoils,
+        maps,
+        starts,
         needs,
         sites: Sites {
             module: Arc::clone(request.module),
@@ -225,8 +253,9 @@ pub fn hidden_size(checks: Checks, pointers: usize) -> usize {
     8 + pointers * (size_of::<Tag>() + if checks.uninit { 8 } else { 0 })
 }
 
-fn kernel_signature(kernel: &ptx::Function, hidden_bytes: usize, start_bytes: Option<usize>, registers: u32) -> String {
-    let added = [(HIDDEN, hidden_bytes)].into_iter().chain(start_bytes.map(|bytes| (START, bytes)));
+/// `added` has the names and the sizes of further parameters. Empty ones are left out.
+fn kernel_signature(kernel: &ptx::Function, added: &[(&str, usize)], registers: u32) -> String {
+    let added = added.iter().filter(|(_, bytes)| *bytes > 0);
     let added: Vec<String> = added.map(|(name, bytes)| format!(".param .align 8 .b8 {name}[{bytes}]")).collect();
     let mut text = print::signature(kernel, &[], &added);
     let kept = kernel.directives.iter().filter(|(name, _)| !matches!(name.as_str(), "maxnreg" | "minnctapersm"));

@@ -74,6 +74,13 @@ impl Writer<'_> {
                 let address = self.address(symbol, ty);
                 text(self.code.offset(ty, &address, offset))
             }
+            (Operand::Indexed(parts), _) if instruction.opcode() == Opcode::Cp => {
+                let map = |(index, part): (usize, &Operand)| match index {
+                    0 if part.reg().is_none() => text(self.base(part, Space::Generic)),
+                    _ => part.clone(),
+                };
+                Operand::Indexed(parts.iter().enumerate().map(map).collect())
+            }
             (Operand::Special(name), _) if &**name == "%dynamic_smem_size" && self.program.annex.is_some() => {
                 text(self.dynamic_shared_size(Type::B32))
             }

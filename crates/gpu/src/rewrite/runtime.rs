@@ -113,9 +113,6 @@ fn unchecked_windows(features: &Features) -> String {
     if features.generic_parameters {
         window("isspacep.param %inside, %address");
     }
-    if features.cluster_memory {
-        window("isspacep.shared::cluster %inside, %address");
-    }
     if features.driver_workspace {
         window(&format!(
             "mov.b32 %high, %envreg1;\n\tmov.b32 %low, %envreg2;\n\tmov.b64 %distance, {{%low, %high}};\n\

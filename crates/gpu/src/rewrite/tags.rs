@@ -141,6 +141,7 @@ impl Writer<'_> {
                 compute!(self.code, Type::B64, "add.s64", "{pointer}, {}", self.printer.operand(size)),
             ];
         }
+        let pointer = self.in_own_block(pointer, Type::B64, Space::Generic);
         let instruction = self.body.instruction(at);
         let from_malloc =
             instruction.sources().first().and_then(|source| self.malloc_results.get(&source.own_variable()?.0));

@@ -9,6 +9,7 @@ use super::{Caller, Options, Session};
 use crate::history::{LaunchRecord, What, Work};
 use crate::memory::State;
 use crate::order::Task;
+use crate::tensor::TensorMap;
 use crate::{
     AccessKind, Allocation, AllocationKind, Cause, Fault, Handle, Launch, LoadedModule, Object, ObjectKind, Prepared,
     Progress, Queue, wording,
@@ -74,6 +75,18 @@ impl Session {
             None => self.unknown_to_device.clear(),
         }
         self.tell_of_write(queue, None, false);
+    }
+
+    /// The driver has made these bytes of a tensor map.
+    pub fn tensor_map_encoded(&mut self, bytes: &[u8; TensorMap::SIZE], map: &TensorMap) {
+        self.make_known(&map.address.to_le_bytes());
+        self.tell_engine(|engine| engine.tensor_map_encoded(bytes, map));
+    }
+
+    /// The driver has changed the bytes of a tensor map, to give it another address.
+    pub fn tensor_map_moved(&mut self, old: &[u8; TensorMap::SIZE], new: &[u8; TensorMap::SIZE], address: u64) {
+        self.make_known(&address.to_le_bytes());
+        self.tell_engine(|engine| engine.tensor_map_moved(old, new, address));
     }
 
     /// The driver has accepted a checked launch.
@@ -164,7 +177,7 @@ impl Session {
             Cause::StreamRace { access, .. } => access.as_ref(),
             cause => {
                 self.may_have_lost_stores = true;
-                self.poisoned |= matches!(cause, Cause::Trap { .. } | Cause::Deadlock { .. });
+                self.poisoned |= matches!(cause, Cause::Trap { .. } | Cause::Deadlock { .. } | Cause::BadTensorMap(_));
                 return self.expect_zero_pointers(fault);
             }
         };

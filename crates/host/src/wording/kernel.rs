@@ -4,7 +4,7 @@ use report::{Finding, Kind, Related};
 
 use super::object::Subject;
 use super::threads::Shape;
-use super::{Known, access, alias, bytes, device_stack, race, stream, undefined, waiting};
+use super::{Known, access, alias, bytes, cluster, device_stack, race, stream, undefined, waiting};
 use crate::history::Work;
 use crate::{Cause, Fault};
 
@@ -37,6 +37,8 @@ pub(crate) fn fault(fault: &Fault, known: Known) -> Finding {
         Cause::BarrierDivergence { groups } => waiting::divergence(&scene, groups),
         Cause::Deadlock { groups } => waiting::deadlock(&scene, groups),
         Cause::HeapExhausted(shortage) => super::heap::exhausted(&scene, shortage),
+        Cause::Cluster(mistake) => cluster::mistake(&scene, *mistake),
+        Cause::BadTensorMap(flaw) => cluster::bad_copy(&scene, flaw),
         Cause::WarpMask(mistake) => waiting::warp_mask(&scene, mistake),
         Cause::SharedAlias(alias) => alias::finding(&scene, alias),
         Cause::StreamRace { other, access } => stream::kernel_race(&scene, *other, access.as_ref()),

@@ -4,6 +4,7 @@
 mod access;
 mod alias;
 mod call;
+mod cluster;
 mod heap;
 mod help;
 mod kernel;

@@ -19,7 +19,10 @@ pub(super) fn data_race(scene: &Scene, other: &OtherAccess, missing: Missing) ->
     let who = scene.shape.some_thread(other.thread);
     let finding = two_accesses(scene, Kind::DataRace, message, other, format!("{who} {} them", other.kind.verb()));
     let is_warning = matches!(missing, Missing::Acquire | Missing::Lockstep);
-    let is_unsynchronized = matches!(missing, Missing::WarpBarrier | Missing::BlockBarrier | Missing::KernelBoundary);
+    let is_unsynchronized = matches!(
+        missing,
+        Missing::WarpBarrier | Missing::BlockBarrier | Missing::ClusterBarrier | Missing::KernelBoundary
+    );
     let help = if is_unsynchronized && may_be_one_update(scene.fault, other) {
         format!("if the threads are meant to update one value, use an atomic; otherwise, {}", cure(missing))
     } else {
@@ -38,6 +41,9 @@ fn cure(missing: Missing) -> &'static str {
     match missing {
         Missing::WarpBarrier => "a `__syncwarp()` between the two would order them, which shuffles and votes do not",
         Missing::BlockBarrier => "a `__syncthreads()` between the two would order them",
+        Missing::ClusterBarrier => {
+            "a `cluster.sync()` between the two would order them, which `__syncthreads()` does not"
+        }
         Missing::Fence => {
             "a flag or lock alone orders no other memory; put `__threadfence()` before it is set and after it is \
              read, or use release and acquire"

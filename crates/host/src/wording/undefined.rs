@@ -17,6 +17,7 @@ const UNFILLED_SECTION: &str =
 
 pub(super) fn used(scene: &Scene, usage: &Usage, origin: Option<&Origin>) -> Finding {
     let (decides, deed, hanging) = match usage {
+        Usage::Barrier => return unready_barrier(scene),
         Usage::Address => {
             let access = scene.fault.access.map_or("an access".to_owned(), |access| access.kind.with_article());
             (format!("the address of {access}"), "uses it in an address", None)
@@ -40,6 +41,16 @@ pub(super) fn used(scene: &Scene, usage: &Usage, origin: Option<&Origin>) -> Fin
     explain(&mut finding, origin, scene.fault.launch, scene.known);
     finding.notes.extend(scene.others());
     finding
+}
+
+fn unready_barrier(scene: &Scene) -> Finding {
+    let help = "one thread must run `mbarrier.init`, or `init` for a `cuda::barrier`, and the others wait for that at a barrier";
+    Finding {
+        label: format!("{} uses it here", scene.thread()),
+        notes: scene.others(),
+        help: Some(help.to_owned()),
+        ..scene.error(Kind::Uninitialized, "an `mbarrier` is used before it is initialized")
+    }
 }
 
 /// `runs` are of one sort, and `record` is the allocation that they lie in.

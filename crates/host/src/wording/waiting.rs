@@ -44,6 +44,7 @@ fn who_waits(scene: &Scene, kind: Kind, message: &str, groups: &[Waiting]) -> Fi
             Awaited::Barrier { id, threads: Some(count) } => {
                 format!("{who} at barrier {id} for {}", counted(count.into(), "thread"))
             }
+            Awaited::Cluster => format!("{who} at the cluster's barrier"),
             Awaited::Lanes { mask } => format!("{who} for {}", lanes(mask)),
             Awaited::Phase => format!("{who} for the phase of an `mbarrier`"),
             Awaited::Memory => format!("{who} for memory to change"),

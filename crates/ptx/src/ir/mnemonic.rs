@@ -110,6 +110,11 @@ impl Mnemonic {
         self.spaces.first().copied().unwrap_or(Space::Generic)
     }
 
+    /// Whether it names the shared memory of another block in the cluster, or makes an address there.
+    pub fn reaches_other_blocks(&self) -> bool {
+        matches!(self.opcode, Opcode::Mapa | Opcode::Getctarank) || self.has("multicast::cluster")
+    }
+
     /// A volatile, relaxed, acquiring, releasing or atomic operation, in the memory model's sense.
     pub fn is_strong(&self) -> bool {
         matches!(self.opcode, Opcode::Atom | Opcode::Red)

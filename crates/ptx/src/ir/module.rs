@@ -119,6 +119,11 @@ impl Function {
         self.text.is_some()
     }
 
+    /// The x, y and z that a directive such as `.reqntid` gives.
+    pub fn extents(&self, name: &str) -> Option<[u32; 3]> {
+        self.directive(name).map(|sizes| [0, 1, 2].map(|axis| sizes.get(axis).map_or(1, |&size| size as u32)))
+    }
+
     pub fn directive(&self, name: &str) -> Option<&[u64]> {
         self.directives.iter().find(|(own, _)| own == name).map(|(_, values)| values.as_slice())
     }

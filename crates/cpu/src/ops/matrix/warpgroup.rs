@@ -100,8 +100,9 @@ impl Tile {
             return factor;
         }
         let bits = cx.registers.lane(described, cx.first_lane());
+        let (origin, depth) = (cx.block.shared.origin, self.depth as u32);
         let address =
-            |piece: usize| u64::from(descriptor::address(bits, piece as u32, self.depth as u32, self.is_transposed));
+            |piece: usize| origin + u64::from(descriptor::address(bits, piece as u32, depth, self.is_transposed));
         let start =
             Value::constant(if cx.launch.kernel.layout.checks.any() { SHARED_BASE + address(0) } else { tag::UNKNOWN });
         // A warp reads only its own rows of A, and all of B.
@@ -116,8 +117,10 @@ impl Tile {
             with_lanes(cx, mask, |cx| {
                 let (pointer, mut runs) = ([addresses(cx, Class::Narrow, &places), start], Runs::for_each_lane(PIECE));
                 let located = runs.read(cx, &site, pointer, at);
-                let source = race::Side::of(cx, &site, &located);
-                race::start(cx, Queue::Products, [source, race::Side::default()], at);
+                if cx.launch.races.is_some() {
+                    let source = race::Side::of(cx, &site, &located);
+                    race::start(cx, Queue::Products, [source, race::Side::default()], at);
+                }
                 lanes(cx.mask).for_each(|lane| self.unpack(&runs, lane * PIECE, taken[lane], &mut factor));
             });
         }

@@ -98,7 +98,9 @@ fn does_both(module: &Module, node: Node) -> bool {
     let mnemonic = &node.instruction.mnemonic;
     match mnemonic.opcode {
         Opcode::Mbarrier | Opcode::Griddepcontrol => true,
-        Opcode::Cp => mnemonic.modifiers.iter().any(|modifier| modifier.starts_with("mbarrier")),
+        Opcode::Cp | Opcode::St | Opcode::Red => {
+            mnemonic.modifiers.iter().any(|modifier| modifier.starts_with("mbarrier"))
+        }
         Opcode::Barrier => mnemonic.has("cluster"),
         _ => {
             let callee = node.instruction.as_call().and_then(|call| call.direct());

@@ -72,6 +72,8 @@ pub fn touches(module: &Module, plan: &Plan, node: Node) -> Vec<Touch> {
     };
     let touch = |access: access::Access| {
         let target = target(module, node, access.space, plan.pointer(node.at, access.operand).origin)?;
+        let may_be_remote = plan.maps_addresses && access.space == Space::Generic && target.may_be_shared();
+        let target = if may_be_remote { Target::Anything } else { target };
         let size = match access.size {
             Size::Fixed(size @ ..=WIDEST) if is_followed && size.is_power_of_two() => Some(size),
             _ => None,

@@ -41,6 +41,8 @@ pub enum Flow {
     Atomic,
     /// It writes memory with what is not in a register, or with a matrix fragment.
     Transfer,
+    /// It needs an `mbarrier` to have been initialized. Its results count as defined.
+    Barrier,
     Shuffle,
     /// A vote, match or reduction across the warp.
     Poll,
@@ -77,8 +79,9 @@ impl Flow {
             }
             St => Flow::Store,
             Atom | Red => Flow::Atomic,
-            Stmatrix | Wmma | Cp if has_target => Flow::Transfer,
+            Stmatrix | Wmma | Cp | Tensormap if has_target => Flow::Transfer,
             Mbarrier if mnemonic.has("init") => Flow::Transfer,
+            Mbarrier if mnemonic.space() == Space::Shared && !mnemonic.has("inval") => Flow::Barrier,
             _ if is_too_wide || instruction.destination().is_none() => Flow::Opaque,
             Ld | Ldu if mnemonic.space() != Space::Const => Flow::Load,
             Shfl => Flow::Shuffle,

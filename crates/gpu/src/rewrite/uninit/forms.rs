@@ -129,7 +129,7 @@ impl Forms {
                 self.shuffled = self.shuffled.max(data.map_or(Form::Defined, |reg| self.of(reg).form));
                 return (self.shuffled, true);
             }
-            Flow::Opaque | Flow::Store | Flow::Transfer => return (Form::Defined, false),
+            Flow::Opaque | Flow::Store | Flow::Transfer | Flow::Barrier => return (Form::Defined, false),
             Flow::Poll => {
                 self.polls_are_followed |= sources.form != Form::Defined;
                 if self.polls_are_followed { Form::Exact } else { Form::Defined }

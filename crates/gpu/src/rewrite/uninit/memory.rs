@@ -13,6 +13,7 @@ use crate::layout::code::UNWRITTEN;
 use crate::rewrite::access::{self, Size};
 use crate::rewrite::arithmetic::{ZERO, ones};
 use crate::rewrite::code::{compute, emit};
+use crate::rewrite::tensors::TensorCopy;
 
 /// The size of one element of a load, store or atomic, and of all of them.
 fn sizes(instruction: &Instruction) -> (u32, u32) {
@@ -233,7 +234,12 @@ impl Shadower<'_, '_> {
     /// A copy takes its source's shadow along. Matrices, barriers and reductions leave defined bytes.
     pub fn transfer(&mut self, at: InstId, path: Path) {
         let instruction = self.body.instruction(at);
-        let accesses = access::accesses(self.body, instruction).unwrap_or_default();
+        if let Some(copy) = TensorCopy::of(instruction) {
+            return self.define_box(&copy);
+        }
+        let mut accesses = access::accesses(self.body, instruction).unwrap_or_default();
+        // A barrier comes after the target and the source.
+        accesses.truncate(2);
         let (mut to, mut from) = (self.generic(at, 0), ZERO.to_owned());
         let size = match (accesses.as_slice(), ptx::matrix::lines(&instruction.mnemonic)) {
             ([written, read], _) if access::is_solitary(instruction) => {

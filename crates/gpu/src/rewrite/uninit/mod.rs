@@ -6,6 +6,7 @@
 //! Memory's shadow is found by [`route`]. Nothing here branches on a shadow except to report, so lanes stay together.
 //! [`hooks`] is the way in.
 
+mod asynchronous;
 mod calls;
 mod cancel;
 mod choices;
@@ -37,11 +38,13 @@ use super::annex::SharedShadow;
 use super::code::Code;
 use super::features::Features;
 use super::function::Writer;
+use super::tensors::TensorCopy;
 
 /// What is known about the whole module.
 pub struct Plans {
     functions: FxHashMap<FunctionId, definedness::Plan>,
-    /// Not if blocks of a cluster write each other's shared memory, since they cannot reach its shadow.
+    /// Not if blocks of a cluster write each other's shared memory, since they cannot reach its shadow, or if
+    /// nothing says how much a tensor copy writes.
     follows_shared: bool,
     /// Whether a generic address can have a shadow outside global memory.
     has_private_memory: bool,
@@ -95,7 +98,13 @@ impl Plans {
     ) -> Result<Plans, ParseError> {
         let bodies = || origins.keys().flat_map(|&id| module.body(id));
         let multicasts = bodies().flat_map(|body| &body.instructions).any(|own| own.mnemonic.has("multicast::cluster"));
-        let follows_shared = has_annex && !features.cluster_memory && !multicasts;
+        let has_unknown_box = |&id: &FunctionId| {
+            let Ok(body) = module.body(id) else { return false };
+            let mut copies = body.instructions.iter().filter_map(TensorCopy::of);
+            copies.any(|copy| copy.is_load && copy.map_offset(module.function(id), body).is_none())
+        };
+        let follows_shared =
+            has_annex && !features.cluster_memory && !multicasts && !origins.keys().any(has_unknown_box);
         let mut variables = bodies().flat_map(|body| &body.variables);
         let has_private_memory = follows_shared || variables.any(|variable| variable.space == Space::Local);
         let callees = || origins.keys().filter(|&&id| !module.function(id).is_kernel).flat_map(|&id| module.body(id));
@@ -150,6 +159,10 @@ impl Shadower<'_, '_> {
             Flow::Store => self.store(at, path),
             Flow::Atomic => self.atomic(at, path),
             Flow::Transfer => self.transfer(at, path),
+            Flow::Barrier => {
+                self.use_barrier(at);
+                self.follow_computation(at);
+            }
             Flow::Shuffle => self.shuffle(at, instruction),
             Flow::Poll => self.poll(instruction),
             Flow::Load | Flow::Copy | Flow::Compute(_) | Flow::Opaque => self.follow_computation(at),

@@ -140,7 +140,7 @@ impl Shadower<'_, '_> {
         Inline { space: Space::Global, address: (shadow, 0), exists, data: (Type::B32, low, 0) }
     }
 
-    fn in_annex(&mut self, space: Space, (ty, mut data, offset): (Type, String, i64)) -> Inline {
+    pub fn in_annex(&mut self, space: Space, (ty, mut data, offset): (Type, String, i64)) -> Inline {
         let (program, code) = (self.writer.program, &mut self.writer.code);
         let shadow = self.tracker.shared.get_or_insert_with(|| {
             let annex = program.annex.as_ref().expect("shared memory is only followed with an annex");
