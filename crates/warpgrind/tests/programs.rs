@@ -12,6 +12,8 @@ use report::wire::Check;
 use support::{Marker, Run, header};
 
 const ENGINES: [(&str, &[&str]); 2] = [("cpu", support::CPU), ("gpu", support::GPU)];
+/// Leaves out C++17's special functions of mathematics, which take a fifth of the time to build a small program.
+const FEWER_HEADERS: &str = "-D_GLIBCXX_BITS_SPECFUN_H";
 
 fn main() -> ExitCode {
     let mut trials = Vec::new();
@@ -91,7 +93,7 @@ fn trials_without_needed_lines(source: &Path) -> Vec<Trial> {
 
 /// The name and nvcc's flags for each build of a program.
 fn builds(text: &str) -> Vec<(&'static str, Vec<&str>)> {
-    let mut flags = [vec!["-std=c++17", "-g"], header(text, "// nvcc: ")].concat();
+    let mut flags = [vec!["-std=c++17", "-g", FEWER_HEADERS], header(text, "// nvcc: ")].concat();
     if !flags.iter().any(|flag| flag.contains("arch")) {
         flags.push("-arch=sm_90");
     }

@@ -1,5 +1,5 @@
 // nvcc: -O2
-// Kernel nodes that are added, read back and changed by hand.
+// Nodes that are added, read back and changed by hand.
 #include <cassert>
 
 __global__ void added(int* out, int value) { out[threadIdx.x] = value; }  //~ out-of-bounds
@@ -42,5 +42,11 @@ int main() {
   cudaGraphExecKernelNodeSetParams(runnable, third, &launch);
   cudaGraphLaunch(runnable, stream);
   expect<<<1, 1, 0, stream>>>(out, 2);
+
+  int seen[33];
+  cudaGraphCreate(&graph, 0);
+  cudaGraphAddMemcpyNode1D(&first, graph, nullptr, 0, seen, out, sizeof seen, cudaMemcpyDefault);  //~ out-of-bounds
+  if (cudaGetLastError() == cudaSuccess && cudaGraphInstantiate(&runnable, graph) == cudaSuccess)
+    cudaGraphLaunch(runnable, stream);
   cudaFree(out);
 }

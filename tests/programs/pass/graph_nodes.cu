@@ -1,6 +1,8 @@
 // Builds, questions and changes a graph by hand.
 // nvcc: -O2
 // engines: cpu
+#include <unistd.h>
+
 #include <cassert>
 
 #define CHECK(call) assert((call) == cudaSuccess)
@@ -81,5 +83,6 @@ int main() {
     assert(destructions == 0);
     CHECK(cudaGraphExecDestroy(executable));
     // NVIDIA's driver runs the destructor a little later, on a thread of its own.
+    for (int tries = 0; tries < 1000 && *(volatile int *)&destructions == 0; tries++) usleep(1000);
     assert(destructions == 1);
 }

@@ -95,7 +95,7 @@ void mipmaps(const float *values) {
     cudaResourceViewDesc coarse_bits = {cudaResViewFormatUnsignedInt1, 4, 1, 0, 1, 2};
     cudaTextureObject_t object = texture(resource, blended);
     detailed<<<1, 4>>>(texture(resource, nearest), object, texture(resource, nearest, &coarse_bits));
-    queries<<<1, 1>>>(object);
+    queries<<<1, 1>>>(object);  // An H100's driver 580 refuses this launch, so `txq` follows the ISA alone.
     CHECK(cudaGetTextureObjectResourceDesc(&told, object));
     CHECK(cudaGetTextureObjectTextureDesc(&nearest, object));
     assert(told.res.mipmap.mipmap == resource.res.mipmap.mipmap && nearest.mipmapFilterMode == cudaFilterModeLinear);

@@ -17,6 +17,8 @@ pub mod globalized;
 mod half;
 mod integer;
 mod lanewise;
+#[cfg(test)]
+mod manual;
 mod marks;
 mod matrix;
 mod mbarrier;

@@ -72,6 +72,10 @@ impl Traits {
                 let address = match instruction.opcode() {
                     Opcode::St | Opcode::Red | Opcode::Cp | Opcode::Wmma | Opcode::Tensormap => 0,
                     Opcode::Atom => 1,
+                    Opcode::Sust | Opcode::Sured => {
+                        written.push(Origin::Unknown);
+                        continue;
+                    }
                     _ => continue,
                 };
                 let has_address =

@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use host::{Handle, Progress};
 
 use super::stream::{is_captured, queue};
-use super::{graph_kernels, mapping, sees_inner_calls};
-use crate::abi::{AllocationNode, Call, Entry, In, KernelNode, NodeHeader, NodeTarget, NodeType, entries};
+use super::{check_transfer, graph_kernels, mapping, sees_inner_calls};
+use crate::abi::{
+    AllocationNode, Call, Copy3d, CopyNode, Entry, In, KernelNode, NodeHeader, NodeTarget, NodeType, entries,
+};
 use crate::caller::Program;
 use crate::error::Result;
 use crate::process::session;
@@ -21,8 +23,9 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuGraphAddKernelNode | cuGraphKernelNodeSetParams | cuGraphExecKernelNodeSetParams
         | cuGraphAddKernelNode_v2 | cuGraphKernelNodeSetParams_v2 | cuGraphExecKernelNodeSetParams_v2 =>
         |call, _: NodeTarget, node| kernel_node(call, None, node),
-    cuGraphAddMemcpyNode | cuGraphMemcpyNodeSetParams | cuGraphExecMemcpyNodeSetParams
-        | cuGraphAddMemsetNode | cuGraphMemsetNodeSetParams | cuGraphExecMemsetNodeSetParams
+    cuGraphAddMemcpyNode | cuGraphMemcpyNodeSetParams | cuGraphExecMemcpyNodeSetParams =>
+        |call, _: NodeTarget, copy: In<Copy3d>| copy_node(call, copy.get()?),
+    cuGraphAddMemsetNode | cuGraphMemsetNodeSetParams | cuGraphExecMemsetNodeSetParams
         | cuGraphAddChildGraphNode | cuGraphExecChildGraphNodeSetParams | cuGraphConditionalHandleCreate
         | cuGraphAddBatchMemOpNode | cuGraphBatchMemOpNodeSetParams | cuGraphExecBatchMemOpNodeSetParams => by_hand,
     cuGraphAddMemAllocNode => |call, _: NodeTarget, node| allocation_node(call, node),
@@ -63,6 +66,13 @@ fn kernel_node(call: Call, header: Option<In<NodeHeader>>, node: In<KernelNode>)
     if sees_inner_calls() { call.forward() } else { graph_kernels::set(call, header, node) }
 }
 
+fn copy_node(call: Call, copy: Copy3d) -> Result {
+    if !sees_inner_calls() {
+        check_transfer(&copy.spans())?;
+    }
+    by_hand(call)
+}
+
 fn allocation_node(call: Call, node: In<AllocationNode>) -> Result {
     call.forward()?;
     node.get().and_then(|node| mapping::mapped(node.address, node.size))
@@ -71,6 +81,7 @@ fn allocation_node(call: Call, node: In<AllocationNode>) -> Result {
 fn any_node(call: Call, _: NodeTarget, header: In<NodeHeader>) -> Result {
     match header.get()?.kind {
         NodeType::KERNEL => kernel_node(call, Some(header), header.at(1).cast()),
+        NodeType::COPY => copy_node(call, header.at(1).cast::<CopyNode>().get()?.copy),
         NodeType::ALLOCATE => allocation_node(call, header.at(1).cast()),
         _ => by_hand(call),
     }

@@ -20,7 +20,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemFree_v2 => |call, address| pool::free(address).unwrap_or_else(|| free(call, address, Deallocator::Device)),
     cuMemFreeHost => |call, address| free(call, address, Deallocator::Host),
     cuMemFreeAsync => free_in_stream,
-    cuMemGetInfo_v2 => memory_info,
+    cuMemGetInfo_v2 | cuMemPoolTrimTo | cuMemPoolDestroy => without_quarantine,
     cuMemGetAddressRange_v2 => address_range,
     cuPointerGetAttribute => pointer_attribute,
     cuPointerGetAttributes => pointer_attributes,
@@ -186,7 +186,8 @@ fn release(allocation: &Allocation) {
 }
 
 /// A program that asks how much is free may go on to take it by ways that do not pass through [`with_room`].
-fn memory_info(call: Call) -> Result {
+/// One that trims a pool means to get memory back, and the driver crashes on a `cuMemFree` from a pool that is gone.
+fn without_quarantine(call: Call) -> Result {
     if process::is_checking() && (pool::has_spare() || session().quarantined_bytes() > 0) {
         evict(true);
     }
