@@ -7,10 +7,11 @@ mod debugger;
 mod device;
 mod failure;
 mod host_stack;
-mod json;
 mod libraries;
 mod options;
+mod placeholders;
 mod program;
+mod reports;
 mod run;
 mod symbols;
 mod test_runner;
@@ -31,6 +32,7 @@ use crate::program::Program;
 use crate::run::Run;
 
 const HEADER: &str = include_str!("../../../include/warpgrind.h");
+const COMMANDS: &str = "To stop in kernels and look at their variables, see `warpgrind debug --help`.";
 
 fn main() -> ExitCode {
     let status = if env::args_os().nth(1).is_some_and(|word| word == "debug") {

@@ -15,7 +15,7 @@ const ARCHS: RangeInclusive<u32> = 50..=129;
 #[command(
     version,
     override_usage = "warpgrind [OPTIONS] [--] <PROGRAM | FILE.cu> [ARGS]...",
-    after_help = "To stop in kernels and look at their variables, see `warpgrind debug --help`."
+    after_help = crate::COMMANDS
 )]
 pub struct Options {
     /// Where kernels run
@@ -26,9 +26,9 @@ pub struct Options {
     #[arg(long, value_name = "LIST", value_parser = parse_checks, default_value_t = Checks::ALL)]
     pub check: Checks,
 
-    /// Also write the findings to this file, as JSON
-    #[arg(long, value_name = "FILE.json")]
-    pub report: Option<PathBuf>,
+    /// Also write a report to this .json, .sarif, .xml (JUnit) or .html file; may be repeated, and takes %p and %q{VAR}
+    #[arg(long, value_name = "FILE")]
+    pub report: Vec<PathBuf>,
 
     /// The exit status when errors were found
     #[arg(long, value_name = "N", default_value_t = 1)]

@@ -11,16 +11,16 @@ use crate::compile::{self, Detail};
 use crate::console::Console;
 use crate::device::Device;
 use crate::failure::{CANNOT_CHECK, Failure};
-use crate::json::ReportFile;
 use crate::libraries::Libraries;
 use crate::options::Options;
+use crate::reports::Reports;
 
 pub struct Run<'a> {
     pub collector: Collector<'a>,
     options: &'a Options,
     console: &'a Console,
     engine: Engine,
-    report_file: Option<ReportFile>,
+    reports: Reports,
     directory: TempDir,
 }
 
@@ -32,7 +32,7 @@ impl<'a> Run<'a> {
         program: &Path,
         detail: Detail,
     ) -> Result<(Self, Command), Failure> {
-        let report_file = options.report.as_deref().map(ReportFile::create).transpose()?;
+        let reports = Reports::prepare(&options.report)?;
         let device = Device::choose(options)?;
         let libraries = Libraries::unpack()?;
         let directory = tempfile::Builder::new().prefix("warpgrind-").tempdir().map_err(Failure::run_directory)?;
@@ -58,7 +58,7 @@ impl<'a> Run<'a> {
 
         console.status(&device.description);
         let collector = Collector::new(receiver, console, settings.checks);
-        Ok((Self { collector, options, console, engine: device.engine, report_file, directory }, command))
+        Ok((Self { collector, options, console, engine: device.engine, reports, directory }, command))
     }
 
     pub fn directory(&self) -> &Path {
@@ -74,7 +74,7 @@ impl<'a> Run<'a> {
         for remark in outcome.remarks().iter().filter(|_| status.is_some()) {
             self.console.note(remark);
         }
-        let saved = self.report_file.map_or(Ok(()), |file| file.write(&outcome, self.engine, exit_status));
+        let saved = self.reports.write(&outcome, self.engine, exit_status);
         for failure in outcome.failures().iter().chain(saved.as_ref().err()) {
             self.console.failure(failure);
         }

@@ -9,9 +9,9 @@ use report::wire::{Check, Engine};
 use report::{Finding, Unchecked};
 use serde::Serialize;
 
-use crate::compile;
 use crate::failure::Failure;
 use crate::verdict::Outcome;
+use crate::{compile, placeholders};
 
 const VERSION: u32 = 1;
 
@@ -29,8 +29,20 @@ struct Report<'a> {
     exit_status: u8,
 }
 
+pub struct Reports(Vec<ReportFile>);
+
+impl Reports {
+    pub fn prepare(paths: &[PathBuf]) -> Result<Self, Failure> {
+        paths.iter().map(|path| ReportFile::create(&placeholders::expand(path)?)).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn write(self, outcome: &Outcome, engine: Engine, exit_status: u8) -> Result<(), Failure> {
+        self.0.into_iter().try_for_each(|file| file.write(outcome, engine, exit_status))
+    }
+}
+
 /// Opened before the run, so that a bad path is refused early and an earlier report cannot pass for this one.
-pub struct ReportFile {
+struct ReportFile {
     path: PathBuf,
     file: File,
 }
