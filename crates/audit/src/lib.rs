@@ -7,6 +7,7 @@
 //! Over NVIDIA's driver this library is preloaded instead, only to load warpgrind's before the program starts.
 
 mod blas;
+mod restore;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -30,13 +31,23 @@ static OBJECTS: Mutex<Objects> = Mutex::new(Objects { library: None, entries: On
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = load_early;
+static CONSTRUCTOR: extern "C" fn() = start;
+
+extern "C" fn start() {
+    let (Some(name), Ok(settings)) = (LIBRARY.as_ref(), Settings::from_environment()) else { return };
+    let path = Path::new(OsStr::from_bytes(name.to_bytes()));
+    match settings.driver {
+        Driver::Virtual => restore::preload(path),
+        Driver::Real(_) => {
+            restore::search_path(path);
+            load_early(name);
+        }
+    }
+}
 
 /// NVIDIA's runtime opens its driver only inside its first call, which is too late to watch that call. Preloading
 /// our library itself would put its runtime entries in the place of NVIDIA's.
-extern "C" fn load_early() {
-    let is_real = Settings::from_environment().is_ok_and(|settings| matches!(settings.driver, Driver::Real(_)));
-    let Some(path) = LIBRARY.as_ref().filter(|_| is_real) else { return };
+fn load_early(path: &CStr) {
     // SAFETY: both names are C strings, and the symbol is a function of our library that takes and returns nothing.
     unsafe {
         let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL);

@@ -11,6 +11,8 @@ use report::{Finding, Frame, names};
 const RUNTIME_LIBRARIES: [&str; 2] = ["libcudart", "libcuda.so"];
 const RUNTIME_HEADERS: [&str; 3] = ["/cuda_runtime.h", "/crt/device_functions.h", "/crt/host_runtime.h"];
 const RUNTIME_INTERNALS: [&str; 2] = ["libcudart_static_", "__cuda"];
+/// The functions of `warpgrind.h`, on the host and the device.
+const MARKS: [&str; 3] = ["warpgrind_tell", "warpgrind_mark_", "warpgrind_device_"];
 const LAUNCH_STUBS: [&str; 2] = ["__device_stub_", "__wrapper__device_stub_"];
 const PYTHON_CLIENTS: [&str; 7] = ["cuda/", "cupy/", "cupyx/", "numba/", "numba_cuda/", "torch/", "triton/"];
 /// The overloads in `cuda_runtime.h` that can cause a finding. Without `-g`, only their names give them away.
@@ -56,8 +58,12 @@ fn name_runtime_call(finding: &mut Finding) {
     }
 }
 
-/// `kernel` is the mangled name of the kernel that the stack may have launched. Device stacks stay as they are.
+/// `kernel` is the mangled name of the kernel that the stack may have launched. Device stacks lose only marks.
 pub fn trim(stack: &mut Vec<Frame>, kernel: Option<&str>) {
+    let is_mark = |frame: &Frame| MARKS.iter().any(|prefix| frame.function.starts_with(prefix));
+    if let Some(last) = stack.iter().rposition(is_mark).filter(|last| last + 1 < stack.len()) {
+        stack.drain(..=last);
+    }
     if !stack.iter().all(Frame::is_host) {
         return;
     }
@@ -182,6 +188,13 @@ mod tests {
         ];
         assert_eq!(trimmed(&frames, None), ["cudaSetup", "main"]);
         assert_eq!(trimmed(&["cudaTeardown", "main"], None), ["cudaTeardown", "main"]);
+    }
+
+    #[test]
+    fn a_mark_is_placed_where_the_pool_makes_it() {
+        let frames =
+            ["warpgrind_tell(int, void const*, unsigned long)", "warpgrind_mark_freed", "Pool::free()", "main"];
+        assert_eq!(trimmed(&frames, None), ["Pool::free()", "main"]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod bad_input;
 mod clients;
 mod cublas;
 mod debugger;
+mod loader;
 mod pools;
 mod process;
 mod python;
