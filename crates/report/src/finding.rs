@@ -72,6 +72,7 @@ pub enum Kind {
     Deadlock,
     SharedAlias,
     StreamRace,
+    Timeout,
 }
 
 impl Kind {
@@ -82,8 +83,8 @@ impl Kind {
     /// Whether a user who chose these checks wants to hear of it. Engines may run others for their sake.
     pub fn is_wanted(self, checks: Checks) -> bool {
         match self {
-            // It ends the launch, under any check.
-            Self::Deadlock => true,
+            // These end the launch, under any check.
+            Self::Deadlock | Self::Timeout => true,
             // A value from an absent lane is undefined.
             Self::WarpMask => checks.race || checks.uninit,
             _ => checks.has(self.check()),
@@ -103,6 +104,7 @@ impl Kind {
             | Self::HeapExhausted
             | Self::InvalidFree
             | Self::Leak
+            | Self::Timeout
             | Self::ApiError => Check::Memory,
             Self::Uninitialized => Check::Uninit,
             Self::DataRace

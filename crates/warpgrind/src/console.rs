@@ -56,5 +56,6 @@ impl Console {
 
 /// One write, so that the program's output cannot split it. A closed stderr must not change the verdict.
 fn print(text: String) {
+    crate::progress::erase();
     let _ = io::stderr().write_all((text + "\n").as_bytes());
 }

@@ -11,6 +11,7 @@ mod libraries;
 mod options;
 mod placeholders;
 mod program;
+mod progress;
 mod reports;
 mod run;
 mod symbols;
@@ -68,6 +69,7 @@ fn print_header(_: &Console) -> Result<u8, Failure> {
 fn check(options: &Options, console: &Console) -> Result<u8, Failure> {
     let (mut run, mut command) = Run::prepare(options, console, options.program(), Detail::Lines)?;
     command.args(options.arguments());
-    let status = Program::start(command)?.supervise(|| run.collector.poll())?;
+    let directory = run.directory().to_owned();
+    let status = Program::start(command, &directory)?.supervise(|| run.collector.poll())?;
     Ok(run.conclude(Some(status)))
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{ColorChoice, Parser, ValueEnum};
 use report::wire::{self, Check, Checks, MOST_DEVICES};
@@ -45,6 +46,10 @@ pub struct Options {
     /// How many devices the CPU engine has
     #[arg(long, value_name = "N", value_parser = parse_devices)]
     pub devices: Option<usize>,
+
+    /// End the program when one kernel has run for this long, and report where its threads are: 30, 1.5s, 10m
+    #[arg(long, value_name = "SECONDS", value_parser = parse_timeout)]
+    pub timeout: Option<Duration>,
 
     /// When to color reports
     #[arg(long, value_name = "WHEN", default_value_t = ColorChoice::Auto)]
@@ -97,6 +102,16 @@ fn parse_arch(text: &str) -> Result<u32, String> {
     arch.ok_or_else(|| {
         format!("expected a compute capability from {} to {}, such as 90, 9.0 or sm_90", ARCHS.start(), ARCHS.end())
     })
+}
+
+/// As for timeout(1), zero means none.
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let units = [("ms", 1.0), ("s", 1e3), ("m", 60e3), ("h", 3600e3)];
+    let (number, unit) =
+        units.iter().find_map(|&(name, unit)| Some((text.strip_suffix(name)?, unit))).unwrap_or((text, 1e3));
+    let number = number.parse::<f64>().ok().filter(|number| number.is_finite() && *number >= 0.0);
+    let limit = number.map(|number| Duration::from_millis((number * unit).ceil() as u64));
+    limit.ok_or_else(|| "expected a number of seconds, or a time such as 500ms, 1.5s, 10m or 1h".into())
 }
 
 fn parse_devices(text: &str) -> Result<usize, String> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -13,6 +13,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use crate::failure::Failure;
+use crate::progress::Progress;
 
 const FORWARDED: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 /// How often a running program's events are read. Its end is noticed at once.
@@ -21,6 +22,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Program {
     child: Child,
     signals: Receiver<Signal>,
+    run: PathBuf,
+    progress: Progress,
 }
 
 struct Signal {
@@ -30,7 +33,8 @@ struct Signal {
 }
 
 impl Program {
-    pub fn start(mut command: Command) -> Result<Self, Failure> {
+    pub fn start(mut command: Command, run: &Path) -> Result<Self, Failure> {
+        let progress = Progress::new(run);
         let mut caught = SignalsInfo::<WithRawSiginfo>::new([SIGCHLD]).map_err(cannot_watch)?;
         let child = spawn(&mut command)?;
         // These are caught only now, so that the program inherits those that were ignored, as under `nohup`.
@@ -43,21 +47,24 @@ impl Program {
                 sender.send(Signal { number: info.si_signo, from_terminal })
             })
         });
-        Ok(Self { child, signals })
+        Ok(Self { child, signals, run: run.to_owned(), progress })
     }
 
     /// Waits for the program to end, and calls `poll` now and then until it does.
     pub fn supervise(mut self, mut poll: impl FnMut()) -> Result<ExitStatus, Failure> {
         loop {
             if let Some(status) = self.child.try_wait().map_err(cannot_watch)? {
-                return Ok(status);
+                return report::wire::send_unfinished(&self.run).map(|()| status).map_err(Failure::run_directory);
             }
             match self.signals.recv_timeout(POLL_INTERVAL) {
                 Ok(Signal { number, from_terminal: false }) if number != SIGCHLD => {
                     // SAFETY: `kill` touches no memory. The child has not been reaped, so the id is still its own.
                     unsafe { libc::kill(self.child.id() as libc::pid_t, number) };
                 }
-                _ => poll(),
+                _ => {
+                    poll();
+                    self.progress.update();
+                }
             }
         }
     }

@@ -52,6 +52,7 @@ impl<'a> Run<'a> {
             seed: options.seed,
             arch: options.arch,
             devices: options.devices,
+            timeout: options.timeout.filter(|limit| !limit.is_zero()),
         };
         let mut command = Command::new(executable);
         command.envs(settings.to_environment()).envs(libraries.environment(&settings.driver));

@@ -4,6 +4,7 @@
 //! the program shares: one JSON line per event, appended the moment it happens, so that a crash loses none. Counters
 //! live in a mapped file beside the events, so that counting a launch costs no system call.
 
+mod bulletin;
 mod channel;
 mod settings;
 
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use bulletin::{Activities, Bulletin, send_unfinished};
 pub use channel::{Counts, Receiver, Sender};
 pub(crate) use settings::from_name;
 pub use settings::{

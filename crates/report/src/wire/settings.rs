@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::de::value::{Error as NameError, StrDeserializer};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,7 @@ const CHECKS: &str = "WARPGRIND_CHECKS";
 const ARCH: &str = "WARPGRIND_ARCH";
 const SEED: &str = "WARPGRIND_SEED";
 const DEVICES: &str = "WARPGRIND_DEVICES";
+const TIMEOUT: &str = "WARPGRIND_TIMEOUT_MS";
 const VIRTUAL: &str = "virtual";
 
 /// The default is a plain virtual driver that checks and reports nothing.
@@ -36,6 +38,8 @@ pub struct Settings {
     pub seed: Option<u64>,
     /// How many devices the virtual driver has, if not one.
     pub devices: Option<usize>,
+    /// How long one launch may run.
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -149,6 +153,7 @@ impl Settings {
             arch: parse(ARCH, value(ARCH), |text| text.parse().ok())?,
             seed: parse(SEED, value(SEED), |text| text.parse().ok())?,
             devices: parse(DEVICES, value(DEVICES), parse_devices)?,
+            timeout: parse(TIMEOUT, value(TIMEOUT), |text| text.parse().ok().map(Duration::from_millis))?,
         })
     }
 
@@ -158,7 +163,7 @@ impl Settings {
     }
 
     /// Every variable, so that none is inherited from an outer run. An empty value stands for an absent one.
-    pub fn to_environment(&self) -> [(&'static str, OsString); 8] {
+    pub fn to_environment(&self) -> [(&'static str, OsString); 9] {
         let driver = match &self.driver {
             Driver::Virtual => VIRTUAL.into(),
             Driver::Real(path) => path.into(),
@@ -171,6 +176,7 @@ impl Settings {
             (CHECKS, self.checks.to_string().into()),
             (ARCH, self.arch.map(|arch| arch.to_string()).unwrap_or_default().into()),
             (SEED, self.seed.map(|seed| seed.to_string()).unwrap_or_default().into()),
+            (TIMEOUT, self.timeout.map(|limit| limit.as_millis().to_string()).unwrap_or_default().into()),
             (DEVICES, self.devices.map(|count| count.to_string()).unwrap_or_default().into()),
         ]
     }
@@ -215,6 +221,7 @@ mod tests {
             seed: Some(7),
             arch: Some(80),
             devices: Some(2),
+            timeout: Some(Duration::from_millis(1500)),
         };
         for settings in [full, Settings::default()] {
             let variables = HashMap::from(settings.to_environment());
