@@ -209,6 +209,7 @@ impl Tally {
             object,
             thread: thread_id(self.sample.thread),
             threads: thread_id(!self.not_min_thread)..=thread_id(self.max_thread),
+            crowd: None,
             addresses: !self.not_min_address..=self.max_address,
             count: self.count,
         }

@@ -92,6 +92,7 @@ fn leak(names: &Names, place: Place, leaked: &[(Object, HeapBlock)]) -> Option<F
         object: None,
         thread: thread_id(first.thread),
         threads: thread_id(first.thread)..=thread_id(last_thread),
+        crowd: None,
         addresses: starts().min()?..=starts().max()?,
         count: leaked.len() as u64,
     })

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use ptx::{SourceFrame, Space};
+use report::Indices;
 
 use crate::heap::Shortage;
 use crate::{Alias, ClusterMistake, MaskMistake, Missing, Origin, OtherAccess, Usage, Waiting};
@@ -26,10 +27,31 @@ pub struct Fault {
     pub thread: ThreadId,
     /// The lowest and the highest guilty thread.
     pub threads: RangeInclusive<ThreadId>,
+    /// Which of those are guilty, if the engine keeps track.
+    pub crowd: Option<Crowd>,
     /// The lowest and the highest address at which a guilty access began.
     pub addresses: RangeInclusive<u64>,
     /// The guilty accesses that no earlier `Fault` has counted.
     pub count: u64,
+}
+
+/// The blocks that have a guilty thread, and the threads that are guilty in some block.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Crowd {
+    pub blocks: Indices,
+    pub threads: Indices,
+}
+
+impl Crowd {
+    pub fn insert(&mut self, ThreadId { block, thread }: ThreadId) {
+        self.blocks.insert(block..=block);
+        self.threads.insert(thread.into()..=thread.into());
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.blocks.add(&other.blocks);
+        self.threads.add(&other.threads);
+    }
 }
 
 /// Linear indices, with x varying fastest.

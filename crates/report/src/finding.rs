@@ -1,9 +1,11 @@
 //! What a finding consists of. These types are also the JSON report's vocabulary.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Evidence;
 use crate::wire::{Check, Checks};
 
 /// One bug, however many threads ran into it.
@@ -24,6 +26,11 @@ pub struct Finding {
     pub help: Option<String>,
     /// The mangled name of the kernel involved. Its host stub is left out of launch stacks.
     pub kernel: Option<String>,
+    /// Of the processes in which it happened, in a parallel job.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub ranks: BTreeSet<u32>,
+    #[serde(flatten)]
+    pub evidence: Evidence,
 }
 
 impl Finding {
@@ -40,6 +47,8 @@ impl Finding {
             notes: Vec::new(),
             help: None,
             kernel: None,
+            ranks: BTreeSet::new(),
+            evidence: Evidence::default(),
         }
     }
 
@@ -76,6 +85,29 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const ALL: [Self; 20] = [
+        Self::OutOfBounds,
+        Self::UseAfterFree,
+        Self::UseAfterScope,
+        Self::StackOverflow,
+        Self::Misaligned,
+        Self::NullPointer,
+        Self::WildPointer,
+        Self::WrongAddressSpace,
+        Self::HeapExhausted,
+        Self::InvalidFree,
+        Self::Leak,
+        Self::ApiError,
+        Self::Uninitialized,
+        Self::DataRace,
+        Self::AsyncHazard,
+        Self::BarrierDivergence,
+        Self::WarpMask,
+        Self::Deadlock,
+        Self::SharedAlias,
+        Self::StreamRace,
+    ];
+
     pub fn from_name(name: &str) -> Option<Self> {
         crate::wire::from_name(name)
     }

@@ -11,6 +11,7 @@ use report::{Finding, Frame, Kind, Unchecked, names};
 use crate::console::Console;
 use crate::failure::Failure;
 use crate::host_stack;
+use crate::shares::Shares;
 use crate::symbols::Symbols;
 use crate::test_runner::Tests;
 use crate::verdict::{LikelyPool, Outcome};
@@ -27,6 +28,7 @@ pub struct Collector<'a> {
     /// The findings of checks that ran only for the sake of others.
     left_out: Groups,
     tests: Tests,
+    shares: Shares,
     group_of: HashMap<FindingId, GroupId>,
     /// With the time of arrival.
     waiting: VecDeque<(GroupId, Instant)>,
@@ -49,6 +51,7 @@ impl<'a> Collector<'a> {
             checks,
             left_out: Groups::default(),
             tests: Tests::default(),
+            shares: Shares::default(),
             symbols: Symbols::default(),
             groups: Groups::default(),
             group_of: HashMap::new(),
@@ -109,6 +112,7 @@ impl<'a> Collector<'a> {
             counts: self.receiver.counts(),
             findings: self.groups.findings().cloned().collect(),
             expected: self.tests.expected.findings().cloned().collect(),
+            shares: self.shares,
             unchecked: self.unchecked,
             likely_pools: self.likely_pools,
             fatal: self.failures,
@@ -140,7 +144,9 @@ impl<'a> Collector<'a> {
             Event::ReachedCuda => self.reached_cuda = true,
             Event::Offloads => self.offloads = true,
             Event::Finding { id, finding, test } => self.add_finding(id, *finding, test),
+            Event::Process { process, finding } => self.shares.meet(process, finding),
             Event::Repeat { id, count } => {
+                self.shares.repeat(id, count);
                 if let Some(&group) = self.group_of.get(&id) {
                     self.groups.repeat(group, count);
                 }
@@ -193,6 +199,7 @@ impl<'a> Collector<'a> {
             return;
         }
         let Some(finding) = self.tests.claim(test, finding) else { return };
+        self.shares.add(id, &finding);
         let (group, is_new) = self.groups.add(finding);
         self.group_of.insert(id, group);
         if is_new {

@@ -14,6 +14,7 @@ mod program;
 mod progress;
 mod reports;
 mod run;
+mod shares;
 mod symbols;
 mod test_runner;
 mod verdict;

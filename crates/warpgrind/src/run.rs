@@ -56,6 +56,7 @@ impl<'a> Run<'a> {
         };
         let mut command = Command::new(executable);
         command.envs(settings.to_environment()).envs(libraries.environment(&settings.driver));
+        command.envs(reports.roll_call());
 
         console.status(&device.description);
         let collector = Collector::new(receiver, console, settings.checks);

@@ -9,6 +9,7 @@ use report::wire::{Checks, Counts};
 use report::{Finding, Frame, Severity, Unchecked, names};
 
 use crate::failure::{CANNOT_CHECK, Failure};
+use crate::shares::Shares;
 
 /// Shells report death by a signal as this plus the signal's number.
 const SIGNAL_STATUS_BASE: i32 = 128;
@@ -25,6 +26,7 @@ pub struct Outcome {
     pub checks: Checks,
     pub counts: Counts,
     pub findings: Vec<Finding>,
+    pub shares: Shares,
     /// The findings that tests asked for.
     pub expected: Vec<Finding>,
     /// How many findings belong to checks that were not asked for.
@@ -198,6 +200,7 @@ mod tests {
             checks: Checks::ALL,
             counts: Counts { launches: 2, unchecked_launches, ..Counts::default() },
             findings: Vec::new(),
+            shares: Shares::default(),
             expected: Vec::new(),
             left_out: 0,
             unchecked: Vec::new(),

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::mem::{Discriminant, discriminant};
 
-use host::{Access, AccessKind, Cause, DriverError, Fault, ThreadId};
+use host::{Access, AccessKind, Cause, Crowd, DriverError, Fault, ThreadId};
 use parking_lot::Mutex;
 use ptx::{InstId, SourceFrame, Space};
 use rustc_hash::FxHashMap;
@@ -71,6 +71,7 @@ type Key = (Calls, Sort);
 
 struct Tally {
     fault: Fault,
+    crowd: Crowd,
     /// The lowest and highest offset, each into its own access's object.
     offsets: (i64, i64),
     /// The lowest guilty block, and when in that block the fault first happened.
@@ -145,12 +146,15 @@ impl Tally {
     fn so_far(&self) -> Fault {
         let Tally { fault, offsets: (low, high), .. } = self;
         let start = fault.object.as_ref().filter(|_| is_relative(&fault.cause)).map_or(0, |object| object.start);
-        Fault { addresses: start.wrapping_add_signed(*low)..=start.wrapping_add_signed(*high), ..fault.clone() }
+        let addresses = start.wrapping_add_signed(*low)..=start.wrapping_add_signed(*high);
+        Fault { addresses, crowd: Some(self.crowd.clone()), ..fault.clone() }
     }
 
     fn absorb(&mut self, mut other: Tally) {
+        self.crowd.add(&other.crowd);
         if other.fault.thread < self.fault.thread {
             std::mem::swap(self, &mut other);
+            self.crowd = other.crowd;
         }
         self.first = self.first.min(other.first);
         self.add(*other.fault.threads.end(), other.offsets, other.fault.count);
@@ -167,7 +171,18 @@ impl Tally {
 /// A fault of one thread, with no access.
 pub fn fault(cause: Cause, stack: &[SourceFrame], thread: ThreadId) -> Fault {
     let (stack, threads) = (stack.to_vec(), thread..=thread);
-    Fault { launch: 0, cause, stack, access: None, object: None, thread, threads, addresses: 0..=0, count: 1 }
+    Fault {
+        launch: 0,
+        cause,
+        stack,
+        access: None,
+        object: None,
+        thread,
+        threads,
+        crowd: None,
+        addresses: 0..=0,
+        count: 1,
+    }
 }
 
 pub(super) fn record(cx: &mut Cx, instruction: InstId, guilty: Vec<Guilt>) {
@@ -183,7 +198,7 @@ pub(super) fn record(cx: &mut Cx, instruction: InstId, guilty: Vec<Guilt>) {
         let start = object.filter(|_| is_relative(&cause)).map_or(0, |window| window.start);
         let offset = access.map_or(0, |access| access.address.wrapping_sub(start) as i64);
         let key = (calls.clone(), Sort::Cause(discriminant(&cause)));
-        add(cx, key, [cx.thread(lane); 2], 1, Some(offset), |_, stack| Charge { cause, stack, access, object });
+        add(cx, key, cx.thread(lane), 1, Some(offset), |_, stack| Charge { cause, stack, access, object });
     }
     announce(cx);
 }
@@ -206,8 +221,8 @@ pub fn count_fault(cx: &mut Cx) {
 
 /// Records one fault for some lanes. `make` is only called if the first of them is to be the example.
 pub fn charge(cx: &mut Cx, calls: &Calls, sort: Sort, guilty: Mask, make: impl FnOnce(&mut Cx, Stack) -> Charge) {
-    let threads = [guilty.trailing_zeros(), guilty.ilog2()].map(|lane| cx.thread(lane as usize));
-    add(cx, (calls.clone(), sort), threads, guilty.count_ones().into(), None, make);
+    let first = guilty.trailing_zeros();
+    add(cx, (calls.clone(), sort), cx.thread(first as usize), guilty >> first, None, make);
     announce(cx);
 }
 
@@ -219,19 +234,24 @@ pub fn charge_thread(
     thread: ThreadId,
     make: impl FnOnce(&mut Cx, Stack) -> Charge,
 ) {
-    add(cx, (calls.clone(), sort), [thread; 2], 1, None, make);
+    add(cx, (calls.clone(), sort), thread, 1, None, make);
     announce(cx);
 }
 
+/// The lowest bit of `guilty` is `thread`.
 fn add(
     cx: &mut Cx,
     key: Key,
-    [thread, highest]: [ThreadId; 2],
-    count: u64,
+    thread: ThreadId,
+    guilty: Mask,
     offset: Option<i64>,
     make: impl FnOnce(&mut Cx, Stack) -> Charge,
 ) {
+    let after = |steps: u32| ThreadId { thread: thread.thread + steps, ..thread };
+    let (highest, count) = (after(guilty.ilog2()), guilty.count_ones().into());
+    let enlist = |crowd: &mut Crowd| lanes(guilty).for_each(|lane| crowd.insert(after(lane as u32)));
     if let Some(tally) = cx.worker.faults.tallies.get_mut(&key).filter(|tally| tally.fault.thread <= thread) {
+        enlist(&mut tally.crowd);
         return tally.add(highest, offset.map_or(tally.offsets, |offset| (offset, offset)), count);
     }
     let stack = frames(cx, &key.0);
@@ -245,7 +265,9 @@ fn add(
     if cx.worker.probe.is_some() && !faults.tallies.contains_key(&key) {
         faults.news.push(key.clone());
     }
-    faults.insert(key, Tally { fault, offsets: (offset, offset), first: (thread.block, faults.added) });
+    let mut crowd = Crowd::default();
+    enlist(&mut crowd);
+    faults.insert(key, Tally { fault, crowd, offsets: (offset, offset), first: (thread.block, faults.added) });
 }
 
 /// What a GPU makes of a fault. It does not notice an access that stays close to an object.

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use ptx::SourceFrame;
 use report::wire::{Event, FindingId, Sender};
-use report::{Finding, Frame, Kind};
+use report::{Evidence, Finding, Frame, Kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use allocate::{Deallocator, FreeVerdict};
@@ -77,6 +77,27 @@ impl DriverError {
     }
 }
 
+/// A repeat is sent in full if it has new bytes or threads to show, but only so many times.
+const MOST_VERSIONS: u32 = 64;
+
+struct Sent {
+    id: FindingId,
+    evidence: Evidence,
+    versions: u32,
+}
+
+impl Sent {
+    fn learns_from(&mut self, evidence: &Evidence) -> bool {
+        if self.versions == MOST_VERSIONS || self.evidence == *evidence {
+            return false;
+        }
+        let before = self.evidence.clone();
+        self.evidence.absorb(evidence);
+        self.versions += u32::from(self.evidence != before);
+        self.evidence != before
+    }
+}
+
 pub struct Session {
     /// `None` once the driver has shut down.
     engine: Option<Box<dyn Engine>>,
@@ -103,7 +124,7 @@ pub struct Session {
     /// How many streams are being captured into graphs.
     captures: usize,
     /// What has been sent, by kind and by the stacks that it names.
-    sent: FxHashMap<(Kind, Vec<Vec<Frame>>), FindingId>,
+    sent: FxHashMap<(Kind, Vec<Vec<Frame>>), Sent>,
     /// A kernel has died and that has been reported. The failures and leaks that follow are consequences.
     poisoned: bool,
     /// Allocations that were live when their context went away.
@@ -189,10 +210,12 @@ impl Session {
         self.offloading.tidy(&mut finding);
         let related = finding.related.iter().map(|related| &related.stack);
         let key = (finding.kind, [&finding.stack].into_iter().chain(related).cloned().collect());
-        match self.sent.get(&key) {
-            Some(&id) => self.sender.send(&Event::Repeat { id, count: finding.count }),
+        match self.sent.get_mut(&key).map(|sent| (sent.id, sent.learns_from(&finding.evidence))) {
+            Some((_, true)) => _ = self.sender.finding(finding),
+            Some((id, false)) => self.sender.send(&Event::Repeat { id, count: finding.count }),
             None => {
-                self.sent.insert(key, self.sender.finding(finding));
+                let evidence = finding.evidence.clone();
+                self.sent.insert(key, Sent { id: self.sender.finding(finding), evidence, versions: 1 });
                 (self.on_finding)();
             }
         }

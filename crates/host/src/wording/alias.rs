@@ -5,9 +5,9 @@ use std::ops::Range;
 use report::{Finding, Kind, Role, Severity};
 
 use super::kernel::Scene;
-use super::object::variable_name;
+use super::object::{Subject, variable_name};
 use super::{bytes, place};
-use crate::Alias;
+use crate::{AccessKind, Alias, Object, ObjectKind};
 
 /// The most cells in a row of the drawing.
 const WIDTH: u64 = 32;
@@ -44,6 +44,9 @@ pub(super) fn finding(scene: &Scene, alias: &Alias) -> Finding {
         finding.related.extend(place(Role::Used, message, &read.stack));
     }
     finding.notes.push(drawing(alias));
+    let memory = Subject::of_object(&Object { kind: ObjectKind::DynamicShared, start: 0, size: alias.size }, None);
+    let write = |range: &Range<u64>| memory.access(AccessKind::Write, range.start, range.end - range.start);
+    finding.evidence.accesses.extend(alias.overlap.iter().take(MOST_RANGES).map(write));
     finding
 }
 

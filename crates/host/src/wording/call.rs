@@ -6,7 +6,7 @@ use super::object::Subject;
 use super::{Known, NULL_PAGE, bytes, counted, help};
 use crate::memory::{Record, State};
 use crate::openmp::Construct;
-use crate::{AllocationKind, Barrier, Caller, Deallocator, Failure, LaunchId, Span};
+use crate::{AccessKind, AllocationKind, Barrier, Caller, Deallocator, Failure, LaunchId, Span};
 
 pub(crate) const RELEASED_BY_RESET: &str = "only the final reset or destruction of the context released this memory";
 
@@ -86,6 +86,7 @@ pub(super) fn transfer_outside(span: &Span, subject: Subject, is_live: bool, cal
         )
     };
     finding.label = format!("{} {}", span.kind.verb(), subject.byte_range(span.start(), span.start(), span.size));
+    finding.evidence.accesses.push(subject.access(span.kind, span.start(), span.size));
     finding.related = subject.places;
     finding
 }
@@ -111,6 +112,7 @@ pub(crate) fn invalid_free(address: u64, by: Deallocator, record: Option<&Record
     let mut finding =
         Finding::error(Kind::InvalidFree, format!("`{}` of {what}", caller.name()), caller.stack().to_vec());
     finding.help = Some(help.to_owned());
+    finding.evidence.accesses.extend(subject.as_ref().map(|subject| subject.access(AccessKind::Free, address, 0)));
     finding.related = subject.map(|subject| subject.places).unwrap_or_default();
     finding
 }

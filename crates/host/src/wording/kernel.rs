@@ -4,7 +4,7 @@ use report::{Finding, Kind, Related};
 
 use super::object::Subject;
 use super::threads::Shape;
-use super::{Known, access, alias, bytes, cluster, device_stack, race, stream, undefined, waiting};
+use super::{Known, access, alias, bytes, cluster, device_stack, evidence, race, stream, undefined, waiting};
 use crate::history::Work;
 use crate::{Cause, Fault};
 
@@ -61,6 +61,8 @@ pub(crate) fn fault(fault: &Fault, known: Known) -> Finding {
         finding.related.extend(work.and_then(|work| work.launched(|shape| format!("as {}", shape.describe()))));
     }
     finding.kernel = launch.map(|launch| launch.kernel.to_string());
+    finding.evidence.accesses.extend(evidence::access(&scene));
+    finding.evidence.threads = launch.map(|_| Box::new(evidence::threads(&scene)));
     finding
 }
 

@@ -5,6 +5,7 @@ mod access;
 mod alias;
 mod call;
 mod cluster;
+mod evidence;
 mod heap;
 mod help;
 mod kernel;

@@ -9,7 +9,7 @@ use super::object::{Subject, freed_at};
 use super::{a_sized, bytes};
 use crate::division::{Marked, Tenant};
 use crate::memory::Record;
-use crate::{Caller, Cause, Fault, Object, ObjectKind, Span};
+use crate::{AccessKind, Caller, Cause, Fault, Object, ObjectKind, Span};
 
 const FREE_ONCE: &str = "mark a region as freed once, by the pointer that it was marked as allocated with";
 const VACANT: &str = "is a bounds check missing, or did the pool hand this memory out without marking it?";
@@ -65,7 +65,9 @@ pub(crate) fn invalid_region_free(address: u64, region: &Marked, caller: &dyn Ca
         Some(_) => format!("{} that has already been freed", subject.name),
         None => format!("a pointer to byte {} of {}", subject.offset(address), subject.name),
     };
-    let finding = Finding::error(Kind::InvalidFree, format!("`{}` of {what}", caller.name()), caller.stack().to_vec());
+    let mut finding =
+        Finding::error(Kind::InvalidFree, format!("`{}` of {what}", caller.name()), caller.stack().to_vec());
+    finding.evidence.accesses.push(subject.access(AccessKind::Free, address, 0));
     Finding { help: Some(FREE_ONCE.to_owned()), related: subject.places, ..finding }
 }
 

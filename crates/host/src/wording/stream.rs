@@ -65,6 +65,8 @@ pub(crate) fn transfer_race(own: &Footprint, other: &Footprint, bytes: Range<u64
     let mut finding = Finding::error(Kind::StreamRace, message, second.map(Work::frames).unwrap_or_default());
     let which = subject.as_ref().map_or("them".to_owned(), |subject| subject.byte_range(bytes.start, bytes.end, 0));
     finding.label = format!("{verb} {which}, on {}", second.map_or(StreamName::Unknown, |work| work.stream).describe());
+    let access = |subject: &Subject| subject.access(own.kind, bytes.start, bytes.end.saturating_sub(bytes.start));
+    finding.evidence.accesses.extend(subject.as_ref().map(access));
     finding.related.extend(first.map(|first| transfer_place(first, other.kind)));
     finding.related.extend(subject.into_iter().flat_map(|subject| subject.places).take(1));
     Finding { help: Some(cure(first, second)), ..finding }
@@ -79,6 +81,7 @@ pub(crate) fn host_write(copy: &Work, address: u64, record: Option<&Record>, cal
     finding.label = format!("returns at once, and copies later on {}", copy.stream.describe());
     let byte = subject.as_ref().map_or("its source".to_owned(), |subject| format!("byte {}", subject.offset(address)));
     let awaited = format!("the copy is first awaited here, and by then {byte} has changed");
+    finding.evidence.accesses.extend(subject.as_ref().map(|subject| subject.access(AccessKind::Write, address, 1)));
     finding.related.push(Related::new(Role::Waiting, awaited, caller.stack().to_vec()));
     finding.related.extend(subject.into_iter().flat_map(|subject| subject.places).take(1));
     let help = "wait for the copy before reusing its source, with `cudaStreamSynchronize` or an event, or alternate \

@@ -8,7 +8,7 @@ use super::object::Subject;
 use super::{Known, lines, place};
 use crate::history::Work;
 use crate::memory::Record;
-use crate::{Effect, LaunchId, Object, ObjectKind, Origin, UndefinedRun, Usage};
+use crate::{AccessKind, Effect, LaunchId, Object, ObjectKind, Origin, UndefinedRun, Usage};
 
 /// A report lists this many runs of bytes.
 const MOST_RUNS: usize = 3;
@@ -64,6 +64,11 @@ pub(crate) fn undefined_copy(copy: &Work, runs: &[&UndefinedRun], record: Option
         Some(subject) => format!("reads them from bytes {} of {}", list(runs, subject), subject.name),
         None => format!("reads them from address {:#x}", runs[0].range.start),
     };
+    if let Some(subject) = &subject {
+        let read =
+            |run: &&UndefinedRun| subject.access(AccessKind::Read, run.range.start, run.range.end - run.range.start);
+        finding.evidence.accesses.extend(runs.iter().take(MOST_RUNS).map(read));
+    }
     let has_moved = |origin: &&Origin| match origin {
         Origin::Memory { load, address, .. } => !load.is_empty() || *address != runs[0].range.start,
         Origin::Register { .. } => true,
@@ -111,6 +116,10 @@ fn explain(finding: &mut Finding, origin: Option<&Origin>, current: LaunchId, kn
                 Some(load) => finding.related.push(load),
                 None => finding.notes.push(format!("the value comes from {source}, which nothing had written")),
             }
+            finding
+                .evidence
+                .accesses
+                .extend(subject.as_ref().map(|subject| subject.access(AccessKind::Read, *address, 1)));
             let is_mapped = subject.as_ref().is_some_and(|subject| subject.is_mapped);
             finding.related.extend(subject.into_iter().flat_map(|subject| subject.places).filter(is_allocation));
             let earlier = known.history.get(*launch).filter(|_| *launch != current);

@@ -26,7 +26,7 @@ pub struct GroupId(usize);
 
 #[derive(Clone, Debug)]
 pub struct Group {
-    /// The first finding, with the counts and related places of all.
+    /// The first finding, with the counts, ranks, evidence and related places of all.
     pub finding: Finding,
     /// The count that the first finding's own words cover.
     pub first_count: u64,
@@ -47,6 +47,8 @@ impl Groups {
         } else {
             self.repeat(id, finding.count);
             let group = &mut self.groups[id.0].finding;
+            group.ranks.extend(finding.ranks);
+            group.evidence.absorb(&finding.evidence);
             let own_site = Site::of(&group.stack, &group.message);
             let is_news =
                 |place: &Related| place.role != Role::OtherAccess || Site::of(&place.stack, &group.message) != own_site;

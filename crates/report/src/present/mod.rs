@@ -6,9 +6,9 @@ mod stack;
 mod text;
 
 pub use group::{Group, GroupId, Groups};
-pub use source::{is_library, short_path};
-pub use stack::main_frame;
-pub use text::Renderer;
+pub use source::{Excerpt, is_library, short_path};
+pub use stack::{describe as describe_frame, main_frame};
+pub use text::{Renderer, advice, in_ranks};
 
 /// Such as "1 error" or "2 errors".
 pub fn counted(count: u64, one: &str, many: &str) -> String {

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
+use crate::Frame;
+
 /// Folders that hold the compilers' and the toolkit's headers and Python's packages, wherever those are installed.
 const LIBRARY_FOLDERS: [&str; 8] = [
     "/usr/include/",
@@ -40,11 +42,38 @@ pub fn short_path(file: &str, base: &Path) -> String {
 
 /// A line of a file, counted from 1, unless it is missing or blank.
 pub(super) fn read_line(file: &str, line: u32) -> Option<String> {
+    read_lines(file, line, 1).pop().filter(|line| !line.is_empty())
+}
+
+fn read_lines(file: &str, first: u32, count: u32) -> Vec<String> {
     // Reading a pipe or a terminal, such as `/dev/stdin`, might never end.
-    let bytes = Path::new(file).is_file().then(|| std::fs::read(file))?.ok()?;
+    let bytes =
+        (first > 0 && Path::new(file).is_file()).then(|| std::fs::read(file).ok()).flatten().unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
-    let line = text.trim_start_matches('\u{feff}').lines().nth(line.checked_sub(1)? as usize)?.trim_end();
-    (!line.is_empty()).then(|| line.to_owned())
+    let lines = text.trim_start_matches('\u{feff}').lines().skip((first as usize).saturating_sub(1));
+    lines.take(count as usize).map(|line| line.trim_end().to_owned()).collect()
+}
+
+/// A frame's line of source among its neighbours.
+#[derive(Debug)]
+pub struct Excerpt {
+    pub before: Vec<String>,
+    pub line: String,
+    /// The guilty bytes of `line`.
+    pub underline: Range<usize>,
+    pub after: Vec<String>,
+}
+
+impl Excerpt {
+    /// With up to `context` lines on each side. `None` if the line is unknown, missing or blank.
+    pub fn of(frame: &Frame, context: u32) -> Option<Self> {
+        let (file, number) = frame.place()?;
+        let above = context.min(number.checked_sub(1)?);
+        let mut lines = read_lines(file, number - above, above + 1 + context).into_iter();
+        let before = lines.by_ref().take(above as usize).collect();
+        let line = lines.next().filter(|line| !line.is_empty())?;
+        Some(Self { before, underline: underline_in(file, &line, frame.column), line, after: lines.collect() })
+    }
 }
 
 /// The bytes to underline in a line of this file. A line of a Python file may be CUDA C++ in a string.

@@ -44,7 +44,8 @@ fn is_users(frame: &Frame) -> bool {
     frame.place().is_some_and(|(file, _)| !source::is_library(file))
 }
 
-fn describe(frame: &Frame, base: &Path) -> String {
+/// Such as "fill(int*) at fill.cu:5".
+pub fn describe(frame: &Frame, base: &Path) -> String {
     let function =
         if frame.function.is_empty() { "an unnamed function".into() } else { names::shorten(&frame.function) };
     let file_name = |path| Path::new(path).file_name().unwrap_or_default().display();

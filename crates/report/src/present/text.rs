@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use annotate_snippets::{AnnotationKind, Element, Group as Section, Level, Origin, Snippet};
 
 use super::{Group, counted, source, stack};
-use crate::{Finding, Frame, Related, Severity};
+use crate::{Finding, Frame, Indices, Related, Severity};
 
 /// At most this many related places of each role are shown.
 const MOST_RELATED: usize = 3;
@@ -45,8 +45,7 @@ impl Renderer {
             }
         }
         let notes = notes(group, hidden).into_iter().map(|note| Level::NOTE.message(note));
-        let help =
-            finding.help.as_deref().into_iter().chain(missing_flags(finding)).map(|help| Level::HELP.message(help));
+        let help = advice(finding).map(|help| Level::HELP.message(help));
         sections.push(last.elements(notes.chain(help)));
         self.style.render(&sections)
     }
@@ -58,8 +57,9 @@ impl Renderer {
             .map(|(file, line)| format!(" at {}:{line}", source::short_path(file, &self.base)))
             .unwrap_or_default();
         let more = counted(finding.count - shown, "more time", "more times");
+        let ranks = in_ranks(finding).map(|ranks| format!(", {ranks}")).unwrap_or_default();
         self.note(&format!(
-            "the {} finding{at} happened {more} after it was shown, {} in all",
+            "the {} finding{at} happened {more} after it was shown, {} in all{ranks}",
             finding.kind, finding.count
         ))
     }
@@ -117,6 +117,7 @@ impl Renderer {
 
 fn notes(group: &Group, hidden_places: usize) -> Vec<String> {
     let mut notes = group.finding.notes.clone();
+    notes.extend(in_ranks(&group.finding).map(|ranks| format!("this happened {ranks}")));
     if group.finding.count > group.first_count {
         notes.push(format!("this happened {} times in all at this place", group.finding.count));
     }
@@ -127,6 +128,25 @@ fn notes(group: &Group, hidden_places: usize) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// Such as "in rank 0 and rank 1", for a parallel job.
+pub fn in_ranks(finding: &Finding) -> Option<String> {
+    match finding.ranks.iter().collect::<Vec<_>>()[..] {
+        [] => None,
+        [only] => Some(format!("in rank {only}")),
+        [first, second] => Some(format!("in rank {first} and rank {second}")),
+        ref many => {
+            let run = |run: &[&u32]| Indices::of((*run[0]).into()..=(*run[run.len() - 1]).into()).to_string();
+            let runs: Vec<_> = many.chunk_by(|a, b| **a + 1 == **b).map(run).collect();
+            Some(format!("in ranks {}", runs.join(", ")))
+        }
+    }
+}
+
+/// The finding's own help, and the compiler flags that would tell more.
+pub fn advice(finding: &Finding) -> impl Iterator<Item = &str> {
+    finding.help.as_deref().into_iter().chain(missing_flags(finding))
 }
 
 /// Advice for the stacks that have no source line at all.

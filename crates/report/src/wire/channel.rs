@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::MmapRaw;
 
-use super::{Event, FindingId, TestId};
+use super::{Event, FindingId, Process, TestId, rank};
 use crate::Finding;
 
 const EVENTS_FILE: &str = "events";
@@ -62,6 +62,11 @@ impl Sender {
         if let Event::Fatal { .. } = event {
             self.counters.get().problems.fetch_add(1, Relaxed);
         }
+        match event {
+            Event::ReachedCuda => self.answer_roll_call(None),
+            Event::Finding { id, .. } => self.answer_roll_call(Some(*id)),
+            _ => {}
+        }
         if let Err(error) = self.append(event) {
             self.counters.get().lost_events.fetch_add(1, Relaxed);
             let _ = writeln!(io::stderr(), "warpgrind: cannot write to {} ({error}): {event:?}", self.events.display());
@@ -69,7 +74,8 @@ impl Sender {
     }
 
     /// Sends a finding and returns the name under which [`Event::Repeat`] can add to its count.
-    pub fn finding(&self, finding: Finding) -> FindingId {
+    pub fn finding(&self, mut finding: Finding) -> FindingId {
+        finding.ranks.extend(rank());
         let id = FindingId(self.counters.get().problems.fetch_add(1, Relaxed));
         self.send(&Event::Finding { id, finding: Box::new(finding), test: self.test() });
         id
@@ -87,6 +93,12 @@ impl Sender {
 
     pub fn count_copy(&self) {
         self.counters.get().copies.fetch_add(1, Relaxed);
+    }
+
+    fn answer_roll_call(&self, finding: Option<FindingId>) {
+        if let Some(process) = Process::answering() {
+            self.send(&Event::Process { process, finding });
+        }
     }
 
     fn append(&self, event: &Event) -> io::Result<()> {

@@ -6,6 +6,7 @@
 
 mod bulletin;
 mod channel;
+mod process;
 mod settings;
 
 use std::num::NonZeroU64;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use bulletin::{Activities, Bulletin, send_unfinished};
 pub use channel::{Counts, Receiver, Sender};
+pub use process::{Process, ROLL_CALL, rank};
 pub(crate) use settings::from_name;
 pub use settings::{
     Check, Checks, Driver, Engine, LIBRARY_VARIABLE, MOST_DEVICES, PYTHON_FOLDER, Settings, SettingsError,
@@ -37,6 +39,8 @@ pub enum Event {
     ReachedCuda,
     /// A process has target regions of OpenMP, so a run without launches has left them to the host.
     Offloads,
+    /// In a [`ROLL_CALL`], a process has reached CUDA or is about to send `finding`.
+    Process { process: Process, finding: Option<FindingId> },
     /// Sent by [`Sender::finding`].
     Finding { id: FindingId, finding: Box<Finding>, test: Option<TestId> },
     /// An earlier finding happened `count` more times.

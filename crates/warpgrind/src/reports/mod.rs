@@ -36,6 +36,10 @@ impl Reports {
         paths.iter().map(|path| ReportFile::create(&placeholders::expand(path)?)).collect::<Result<_, _>>().map(Self)
     }
 
+    pub fn roll_call(&self) -> Option<(&'static str, String)> {
+        None
+    }
+
     pub fn write(self, outcome: &Outcome, engine: Engine, exit_status: u8) -> Result<(), Failure> {
         self.0.into_iter().try_for_each(|file| file.write(outcome, engine, exit_status))
     }

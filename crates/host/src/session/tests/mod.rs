@@ -149,6 +149,7 @@ fn fault(cause: Cause, kind: AccessKind, address: u64, size: u32) -> Fault {
         object: None,
         thread: first,
         threads: first..=last,
+        crowd: None,
         addresses: address..=address + 23 * u64::from(size),
         count: 24,
     }
