@@ -8,6 +8,7 @@ mod device;
 mod failure;
 mod host_stack;
 mod libraries;
+mod manual;
 mod options;
 mod placeholders;
 mod program;

@@ -46,6 +46,27 @@ impl Pattern {
         }
     }
 
+    /// Whether it may give different processes different paths.
+    pub fn varies(&self) -> bool {
+        self.0.iter().any(|piece| !matches!(piece, Piece::Byte(_)))
+    }
+
+    pub fn has_process(&self) -> bool {
+        self.0.iter().any(|piece| matches!(piece, Piece::Process))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|piece| if let Piece::Variable(name) = piece { Some(name.as_str()) } else { None })
+    }
+
+    /// The innermost folder before the first placeholder.
+    pub fn fixed_folder(&self) -> PathBuf {
+        let byte = |piece: &Piece| if let Piece::Byte(byte) = piece { Some(*byte) } else { None };
+        let fixed: Vec<u8> = self.0.iter().map_while(byte).collect();
+        let end = fixed.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+        Path::new(".").join(OsStr::from_bytes(&fixed[..end]))
+    }
+
     pub fn fill(&self, process: u32, variable: impl Fn(&str) -> Option<OsString>) -> PathBuf {
         let mut path = OsString::new();
         for piece in &self.0 {

@@ -32,8 +32,9 @@ impl<'a> Run<'a> {
         program: &Path,
         detail: Detail,
     ) -> Result<(Self, Command), Failure> {
-        let reports = Reports::prepare(&options.report)?;
-        let device = Device::choose(options)?;
+        let device = Device::choose(options);
+        let reports = Reports::prepare(options, device.as_ref().map_or(Engine::Gpu, |device| device.engine))?;
+        let device = device?;
         let libraries = Libraries::unpack()?;
         let directory = tempfile::Builder::new().prefix("warpgrind-").tempdir().map_err(Failure::run_directory)?;
         let receiver = Receiver::create(directory.path()).map_err(Failure::run_directory)?;
@@ -76,6 +77,7 @@ impl<'a> Run<'a> {
         for remark in outcome.remarks().iter().filter(|_| status.is_some()) {
             self.console.note(remark);
         }
+        self.reports.remarks().for_each(|remark| self.console.note(&remark));
         let saved = self.reports.write(&outcome, self.engine, exit_status);
         for failure in outcome.failures().iter().chain(saved.as_ref().err()) {
             self.console.failure(failure);

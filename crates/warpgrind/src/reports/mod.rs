@@ -1,97 +1,134 @@
-//! The JSON report. Fields may be added to a version, but none is removed or renamed.
+//! The files of `--report`.
+//!
+//! Each holds a whole report from before the program starts: one which says that the run has not finished. So neither
+//! an earlier report nor half of one can pass for this run's, even if warpgrind itself is killed.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
+mod file;
+mod html;
+mod json;
+mod junit;
+mod markup;
+mod sarif;
+mod target;
+
+use std::env;
 use std::path::{Path, PathBuf};
 
-use report::wire::{Check, Engine};
-use report::{Finding, Unchecked};
-use serde::Serialize;
+use report::present::{Group, Renderer, main_frame, short_path};
+use report::wire::{Checks, Counts, Engine, ROLL_CALL};
+use report::{Finding, Frame, Severity, Unchecked};
 
-use crate::failure::Failure;
+use self::target::Target;
+use crate::failure::{CANNOT_CHECK, Failure};
+use crate::options::Options;
 use crate::verdict::Outcome;
-use crate::{compile, placeholders};
 
-const VERSION: u32 = 1;
-
-#[derive(Serialize)]
-struct Report<'a> {
-    version: u32,
-    engine: Engine,
-    checks: Vec<Check>,
-    launches: u64,
-    copies: u64,
-    findings: &'a [Finding],
-    expected: &'a [Finding],
-    unchecked: &'a [Unchecked],
-    failures: Vec<Failure>,
-    exit_status: u8,
+pub struct Reports {
+    targets: Vec<Target>,
+    command: Vec<String>,
 }
-
-pub struct Reports(Vec<ReportFile>);
 
 impl Reports {
-    pub fn prepare(paths: &[PathBuf]) -> Result<Self, Failure> {
-        paths.iter().map(|path| ReportFile::create(&placeholders::expand(path)?)).collect::<Result<_, _>>().map(Self)
+    pub fn prepare(options: &Options, engine: Engine) -> Result<Self, Failure> {
+        let command: Vec<_> = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let unfinished = Report::unfinished(&command, engine, options.check);
+        // Every path is tried, so that none keeps an earlier run's report.
+        let targets: Vec<_> = options.report.iter().map(|path| Target::prepare(path, &unfinished)).collect();
+        Ok(Self { targets: targets.into_iter().collect::<Result<_, _>>()?, command })
     }
 
+    /// The variable that has the program's processes say who they are, if a file's name depends on that.
     pub fn roll_call(&self) -> Option<(&'static str, String)> {
-        None
+        let mut patterns = self.targets.iter().map(Target::pattern).filter(|pattern| pattern.varies()).peekable();
+        patterns.peek()?;
+        Some((ROLL_CALL, patterns.flat_map(|pattern| pattern.variables()).collect::<Vec<_>>().join("=")))
     }
 
-    pub fn write(self, outcome: &Outcome, engine: Engine, exit_status: u8) -> Result<(), Failure> {
-        self.0.into_iter().try_for_each(|file| file.write(outcome, engine, exit_status))
-    }
-}
-
-/// Opened before the run, so that a bad path is refused early and an earlier report cannot pass for this one.
-struct ReportFile {
-    path: PathBuf,
-    file: File,
-}
-
-impl ReportFile {
-    pub fn create(path: &Path) -> Result<Self, Failure> {
-        // `--report ./app input`, with the report's name forgotten, must not cost the user their program.
-        let is_executable = path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
-        if compile::is_source(path) || (is_executable && path.extension().is_none_or(|extension| extension != "json")) {
-            return Err(Failure::new(
-                format!("the report would overwrite the program `{}`", path.display()),
-                "give the report's own name after `--report`, as in `--report report.json`",
-            ));
-        }
-        let file = File::create(path).map_err(|error| unwritable(path, &error))?;
-        Ok(Self { path: path.to_owned(), file })
+    /// Says where the files are that have another name than the one given.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        self.targets.iter().filter_map(Target::remark)
     }
 
+    /// One file that cannot be written does not keep the others from it.
     pub fn write(self, outcome: &Outcome, engine: Engine, exit_status: u8) -> Result<(), Failure> {
         let report = Report {
-            version: VERSION,
-            engine,
-            checks: outcome.checks.iter().collect(),
-            launches: outcome.counts.launches,
-            copies: outcome.counts.copies,
+            counts: outcome.counts,
             findings: &outcome.findings,
             expected: &outcome.expected,
             unchecked: &outcome.unchecked,
             failures: outcome.failures(),
+            remarks: outcome.remarks(),
+            has_errors: outcome.findings.iter().any(|finding| finding.severity == Severity::Error),
             exit_status,
+            ..Report::unfinished(&self.command, engine, outcome.checks)
         };
-        write_json(self.file, &report).map_err(|error| unwritable(&self.path, &error))
+        self.targets.into_iter().map(|target| target.write(&report, &outcome.shares)).fold(Ok(()), Result::and)
     }
 }
 
-fn write_json(file: File, report: &Report) -> io::Result<()> {
-    let mut writer = BufWriter::new(file);
-    serde_json::to_writer_pretty(&mut writer, report)?;
-    writeln!(writer)?;
-    writer.flush()
+/// What the formats are made from. All but `findings` is about the whole run.
+#[derive(Clone)]
+struct Report<'a> {
+    command: &'a [String],
+    engine: Engine,
+    checks: Checks,
+    counts: Counts,
+    findings: &'a [Finding],
+    expected: &'a [Finding],
+    unchecked: &'a [Unchecked],
+    failures: Vec<Failure>,
+    remarks: Vec<String>,
+    has_errors: bool,
+    exit_status: u8,
+    /// Source paths are given relative to this folder.
+    root: PathBuf,
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> Failure {
-    Failure::new(
-        format!("cannot write the report to `{}`: {error}", path.display()),
-        "give `--report` a file in a writable directory",
-    )
+impl<'a> Report<'a> {
+    fn unfinished(command: &'a [String], engine: Engine, checks: Checks) -> Self {
+        let cure = "warpgrind is still running, was killed, or could not start the program; see its standard error";
+        Self {
+            command,
+            engine,
+            checks,
+            counts: Counts::default(),
+            findings: &[],
+            expected: &[],
+            unchecked: &[],
+            failures: vec![Failure::new("the run has not finished", cure)],
+            remarks: Vec::new(),
+            has_errors: false,
+            exit_status: CANNOT_CHECK,
+            root: source_root(),
+        }
+    }
+
+    /// The program's name without its folder.
+    fn program(&self) -> &str {
+        self.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or("program")
+    }
+
+    /// "src/fill.cu:6".
+    fn place(&self, stack: &[Frame]) -> Option<String> {
+        main_frame(stack)?.place().map(|(file, line)| format!("{}:{line}", short_path(file, &self.root)))
+    }
+
+    /// The finding as the terminal shows it.
+    fn text(&self, finding: &Finding) -> String {
+        let group = Group { first_count: 1, finding: finding.clone() };
+        Renderer::new(false, self.root.clone()).finding(&group)
+    }
+}
+
+/// The repository that the current folder lies in, since CI links paths from there, or else that folder.
+fn source_root() -> PathBuf {
+    let current = env::current_dir().unwrap_or_default();
+    current.ancestors().find(|folder| folder.join(".git").exists()).map_or(current.clone(), Path::to_owned)
+}
+
+fn severity_name(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+    }
 }
