@@ -107,7 +107,13 @@ impl Kernel {
     }
 
     /// A function's code, lowered on first use. `None` if the kernel cannot call it.
+    #[inline]
     pub fn code(&self, function: FunctionId) -> Option<&Code> {
+        self.functions.get(&function)?.1.get().or_else(|| self.lower(function))
+    }
+
+    #[cold]
+    fn lower(&self, function: FunctionId) -> Option<&Code> {
         let (plan, code) = self.functions.get(&function)?;
         let body = self.module().body(function).ok()?;
         Some(code.get_or_init(|| crate::lower::lower(self, function, body, plan)))

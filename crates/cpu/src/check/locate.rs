@@ -10,14 +10,20 @@ use crate::run::simd::shared;
 use crate::run::{Affine, Cx, LANE_BITS, LANES, Mask, Raw, Row, WARPS, lanes, warps};
 use crate::undefined;
 
+const STAMPED: usize = 4;
+const RULED: usize = 16;
+
 /// A core's caches and scratch space for locating accesses.
 pub struct Locator {
     /// Global objects that were hit lately, each with the number of the launch in which it was.
     pub(super) recent: [(u64, Option<Window>); 61],
     /// By the hash of a tag.
     owners: [Owner; 64],
-    /// By stamp. Unrolled code uses one address register many times, with different constant offsets.
-    pub(super) spreads: [Spread; 4],
+    /// By instruction, what it last hit with no tag.
+    hits: [Owner; 64],
+    /// The first few are by stamp: unrolled code uses one address register many times, with different constant offsets.
+    /// The rest are by the hash of a rule.
+    pub(super) spreads: [Spread; STAMPED + RULED],
     stamps: u64,
     /// By instruction.
     pub(super) latest: [usize; LATEST],
@@ -58,6 +64,8 @@ pub(super) struct Spread {
     pub highest: i32,
     /// All offsets, joined by `or`.
     bits: i32,
+    /// What the offsets follow, if they are those of all lanes of an affine register, and else zero.
+    pub rule: Affine,
 }
 
 impl Default for Locator {
@@ -68,6 +76,7 @@ impl Default for Locator {
         Locator {
             recent: [(0, None); 61],
             owners,
+            hits: owners,
             spreads: Default::default(),
             stamps: 0,
             latest: [0; LATEST],
@@ -88,7 +97,7 @@ pub fn locate(cx: &mut Cx, site: &Site, address: Value, tag: Value, instruction:
             cx.worker.locator.excused =
                 if is_doubtful { undefined::check_access(cx, site, address, instruction) } else { 0 };
         }
-        match all_at_once(cx, site, address, tag) {
+        match all_at_once(cx, site, address, tag, instruction) {
             Some((pattern, shadow)) => Located::new(cx.mask, pattern, Some(shadow)),
             None => {
                 let allowed = judge::each_lane(cx, site, [address, tag], instruction);
@@ -99,12 +108,25 @@ pub fn locate(cx: &mut Cx, site: &Site, address: Value, tag: Value, instruction:
 }
 
 #[inline(always)]
-fn all_at_once(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option<(Pattern, ShadowRef)> {
-    let known = cx.registers.uniform(tag).map(|tag| (tag, &cx.worker.locator.owners[owner_index(tag)]));
-    let bounds = match known {
-        Some((tag, owner)) if owner.tag == tag && owner.tenancy == cx.block.shared.tenancy => owner.bounds,
-        _ => common_bounds(cx, site, address, tag)?,
-    };
+fn all_at_once(cx: &mut Cx, site: &Site, address: Value, tag: Value, at: InstId) -> Option<(Pattern, ShadowRef)> {
+    let locator = &cx.worker.locator;
+    let known = cx.registers.uniform(tag).and_then(|tag| {
+        let own = if tag == tag::UNKNOWN { &locator.hits[hit_index(at)] } else { &locator.owners[owner_index(tag)] };
+        (own.tag == tag && own.tenancy == cx.block.shared.tenancy).then_some(own.bounds)
+    });
+    if let Some(bounds) = known
+        && let Some(found) = within(cx, site, address, &bounds)
+    {
+        return Some(found);
+    }
+    shared!({
+        let bounds = common_bounds(cx, site, address, tag, at)?;
+        within(cx, site, address, &bounds)
+    })
+}
+
+#[inline(always)]
+fn within(cx: &mut Cx, site: &Site, address: Value, bounds: &Bounds) -> Option<(Pattern, ShadowRef)> {
     let is_constant = matches!(bounds.space, Space::Const | Space::Param);
     if site.space != bounds.space && site.space != Space::Generic || is_constant && site.kind != host::AccessKind::Read
     {
@@ -120,7 +142,8 @@ fn all_at_once(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option<(
     let is_inside = |first: u64, distance: i64| first.checked_add_signed(distance).is_some_and(|offset| offset <= last);
     let is_aligned = |first: u64, bits: u64| (bounds.start.wrapping_add(first) | bits) & u64::from(site.align - 1) == 0;
 
-    if let Some(Affine { base, step }) = cx.registers.affine(address) {
+    let affine = cx.registers.affine(address);
+    if let Some(Affine { base, step, jump: 0, .. }) = affine {
         let (low, high) = (cx.first_lane(), LANES - 1 - cx.mask.leading_zeros() as usize);
         let step = if address.class == Class::Narrow { i64::from(step as i32) } else { step as i64 };
         let first = offset_of(base.wrapping_add_signed(step.wrapping_mul(low as i64)));
@@ -130,15 +153,24 @@ fn all_at_once(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option<(
         let step = (step as usize).wrapping_add(bounds.lane_stride as usize);
         return fits.then_some((Pattern::Linear { first, step }, bounds.shadow));
     }
-    let index = if address.class == Class::Narrow { spread::<u32>(cx, address) } else { spread::<u64>(cx, address) }?;
-    let spread = &cx.worker.locator.spreads[index];
-    let first = offset_of(spread.first);
-    if !is_inside(first, spread.lowest.into())
-        || !is_inside(first, spread.highest.into())
-        || !is_aligned(first, spread.bits as u64)
+    let fits = |first: u64, spread: &Spread| {
+        is_inside(first, spread.lowest.into())
+            && is_inside(first, spread.highest.into())
+            && is_aligned(first, spread.bits as u64)
+    };
+    let (first, index) = if let Some(affine) = affine
+        && let Some(index) = cx.worker.locator.ruled(affine, address.class)
+        && fits(offset_of(affine.base), &cx.worker.locator.spreads[index])
     {
-        return None;
-    }
+        (offset_of(affine.base), index)
+    } else {
+        let index = match cx.worker.locator.stamped(*cx.registers.stamp(address.slot), cx.mask) {
+            Some(index) if affine.is_none() => index,
+            _ => spread(cx, address)?,
+        };
+        let spread = &cx.worker.locator.spreads[index];
+        Some((offset_of(spread.first), index)).filter(|&(first, _)| fits(first, spread))?
+    };
     let first = bounds.host + first as usize;
     if bounds.lane_stride == 0 {
         return Some((Pattern::Spread { first, index }, bounds.shadow));
@@ -151,13 +183,18 @@ fn all_at_once(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option<(
 }
 
 #[inline(always)]
+fn hit_index(instruction: InstId) -> usize {
+    instruction.index() % 64
+}
+
+#[inline(always)]
 fn owner_index(tag: u64) -> usize {
     (tag.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 58) as usize
 }
 
 /// The live object that all active lanes are held to, if there is one.
 #[inline(never)]
-fn common_bounds(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option<Bounds> {
+fn common_bounds(cx: &mut Cx, site: &Site, address: Value, tag: Value, at: InstId) -> Option<Bounds> {
     let first = cx.first_lane();
     let value = cx.registers.lane(tag, first);
     let is_common =
@@ -188,25 +225,59 @@ fn common_bounds(cx: &mut Cx, site: &Site, address: Value, tag: Value) -> Option
         lane_stride: window.lane_stride,
         space,
     })?;
-    if owner.is_some() && space != Space::Local && !matches!(window.what, What::Heap | What::Globalized | What::Region)
-    {
-        cx.worker.locator.owners[owner_index(value)] = Owner { tenancy: cx.block.shared.tenancy, tag: value, bounds };
+    if space != Space::Local && !matches!(window.what, What::Heap | What::Globalized | What::Region) {
+        let known = Owner { tenancy: cx.block.shared.tenancy, tag: value, bounds };
+        if owner.is_some() {
+            cx.worker.locator.owners[owner_index(value)] = known;
+        } else if value == tag::UNKNOWN && !cx.launch.device.parts.is_used() {
+            cx.worker.locator.hits[hit_index(at)] = known;
+        }
     }
     Some(bounds)
 }
 
-/// Indexes the spread of a register that is not affine, unless its addresses lie gigabytes apart.
-#[inline(always)]
-fn spread<R: Raw>(cx: &mut Cx, address: Value) -> Option<usize> {
-    let (first_lane, locator) = (cx.first_lane(), &mut cx.worker.locator);
-    let stamp = cx.registers.stamp(address.slot);
-    let index = *stamp as usize % locator.spreads.len();
-    if *stamp != 0 && locator.spreads[index].stamp == *stamp && locator.spreads[index].mask == cx.mask {
-        return Some(index);
+impl Locator {
+    #[inline(always)]
+    fn stamped(&self, stamp: u64, mask: Mask) -> Option<usize> {
+        let index = stamp as usize % STAMPED;
+        (stamp != 0 && self.spreads[index].stamp == stamp && self.spreads[index].mask == mask).then_some(index)
     }
+
+    /// Indexes the spread of all lanes of an affine register, unless its addresses lie gigabytes apart.
+    #[inline(always)]
+    fn ruled(&mut self, affine: Affine, class: Class) -> Option<usize> {
+        let signed = |bits: u64| if class == Class::Narrow { i64::from(bits as i32) as u64 } else { bits };
+        let rule = Affine { base: 0, step: signed(affine.step), jump: signed(affine.jump), ..affine };
+        let index = STAMPED + owner_index(rule.step << 24 ^ rule.jump) % RULED;
+        (self.spreads[index].rule == rule || self.follow(rule, index)).then_some(index)
+    }
+
+    #[inline(never)]
+    fn follow(&mut self, rule: Affine, index: usize) -> bool {
+        if [rule.step, rule.jump].iter().any(|&bits| (bits as i64).unsigned_abs() >= (1 << 30) / LANES as u64) {
+            return false;
+        }
+        self.stamps += 1;
+        let (spread, (lowest, highest)) = (&mut self.spreads[index], rule.range());
+        spread.offsets.as_flattened_mut().iter_mut().zip(0..).for_each(|(offset, lane)| *offset = rule.at(lane) as i32);
+        (spread.rule, spread.stamp, spread.bits) = (rule, self.stamps, (rule.step | rule.jump) as i32);
+        (spread.lowest, spread.highest) = (lowest as i32, highest as i32);
+        true
+    }
+}
+
+/// Indexes the spread of a register's active lanes, unless their addresses lie gigabytes apart.
+#[inline(always)]
+fn spread(cx: &mut Cx, address: Value) -> Option<usize> {
+    shared!(if address.class == Class::Narrow { measure::<u32>(cx, address) } else { measure::<u64>(cx, address) })
+}
+
+#[inline(always)]
+fn measure<R: Raw>(cx: &mut Cx, address: Value) -> Option<usize> {
+    let (first_lane, locator) = (cx.first_lane(), &mut cx.worker.locator);
     locator.stamps += 1;
-    *stamp = locator.stamps;
-    let index = locator.stamps as usize % locator.spreads.len();
+    *cx.registers.stamp(address.slot) = locator.stamps;
+    let index = locator.stamps as usize % STAMPED;
     let (spread, rows) = (&mut locator.spreads[index], cx.registers.rows::<R>(address, 0));
     let first: u64 = cx.registers.row::<R>(rows, first_lane / 32)[first_lane % 32].into();
     // With this bias, an offset fits in 32 bits when the bits above them are zero.

@@ -8,7 +8,7 @@ use super::Locator;
 use crate::memory::raw::{self, Checked};
 use crate::memory::{Shadow, ShadowRef};
 use crate::race::Places;
-use crate::run::{LANES, Mask, Row, lanes_where, warp_lanes, warp_mask};
+use crate::run::{Affine, LANES, Mask, Row, lanes_where, warp_lanes, warp_mask};
 
 /// Lanes are moved this many at a time: one SIMD register of words.
 const RUN: usize = 8;
@@ -42,6 +42,12 @@ impl Located {
     #[inline(always)]
     pub(super) fn new(allowed: Mask, pattern: Pattern, shadow: Option<ShadowRef>) -> Located {
         Located { allowed, pattern, shadow }
+    }
+
+    /// The accesses of some of the allowed lanes.
+    #[inline(always)]
+    pub fn only(&self, lanes: Mask) -> Located {
+        Located { allowed: self.allowed & lanes, ..*self }
     }
 
     /// The allowed lanes whose address is defined.
@@ -189,6 +195,18 @@ impl Located {
         }
     }
 
+    /// Like `for_each_lane`, in more code that is faster for a whole warp.
+    #[inline(always)]
+    pub fn for_each_lane_unrolled(&self, locator: &Locator, warp: usize, mut visit: impl FnMut(usize, Checked)) {
+        let (Pattern::Spread { first, index }, u32::MAX) = (self.pattern, warp_mask(self.allowed, warp)) else {
+            return self.for_each_lane(locator, warp, visit);
+        };
+        for (lane, &offset) in locator.spreads[index].offsets[warp].iter().enumerate() {
+            // SAFETY: it is the address of an allowed lane; see `Pattern`.
+            visit(lane, unsafe { Checked::new(first.wrapping_add_signed(offset as isize)) });
+        }
+    }
+
     #[inline(always)]
     fn address(&self, locator: &Locator, warp: usize, lane: usize) -> usize {
         match self.pattern {
@@ -216,16 +234,29 @@ impl Located {
                 }
             }
             Pattern::Spread { first, index } if allowed.count_ones() > 8 => {
-                let offsets = locator.spreads[index].offsets[warp].as_chunks::<RUN>().0;
+                let spread = &locator.spreads[index];
+                let runs = row.as_chunks_mut::<RUN>().0.iter_mut().zip(spread.offsets[warp].as_chunks::<RUN>().0);
                 let place = |offset: i32| at(first.wrapping_add_signed(offset as isize));
-                for (values, offsets) in row.as_chunks_mut::<RUN>().0.iter_mut().zip(offsets) {
-                    if has_step(offsets, size_of::<T>()) {
-                        *values = place(offsets[0]).read();
-                    } else if has_step(offsets, 0) {
-                        *values = [place(offsets[0]).read(); RUN];
-                    } else {
-                        for lane in 0..RUN {
-                            values[lane] = place(offsets[lane]).read();
+                match step_in_runs(spread.rule) {
+                    Some(step) if step == size_of::<T>() => {
+                        for (values, offsets) in runs {
+                            *values = place(offsets[0]).read();
+                        }
+                    }
+                    Some(0) => {
+                        for (values, offsets) in runs {
+                            *values = [place(offsets[0]).read(); RUN];
+                        }
+                    }
+                    _ => {
+                        for (values, offsets) in runs {
+                            if has_step(offsets, size_of::<T>()) {
+                                *values = place(offsets[0]).read();
+                            } else {
+                                for lane in 0..RUN {
+                                    values[lane] = place(offsets[lane]).read();
+                                }
+                            }
                         }
                     }
                 }
@@ -280,11 +311,20 @@ impl Located {
     }
 }
 
+/// How far apart the lanes of every run are, if a rule tells.
+#[inline(always)]
+fn step_in_runs(rule: Affine) -> Option<usize> {
+    (rule.shift >= RUN.ilog2()).then_some(rule.step as usize)
+}
+
 #[inline(always)]
 fn has_step(offsets: &[i32; RUN], step: usize) -> bool {
+    if i64::from(offsets[RUN - 1]) - i64::from(offsets[0]) != ((RUN - 1) * step) as i64 {
+        return false;
+    }
     let mut expected = [0; RUN];
     for (lane, offset) in expected.iter_mut().enumerate() {
         *offset = offsets[0].wrapping_add((lane * step) as i32);
     }
-    i64::from(offsets[RUN - 1]) - i64::from(offsets[0]) == ((RUN - 1) * step) as i64 && *offsets == expected
+    *offsets == expected
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 
-use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
+use memmap2::{Advice, MmapMut, MmapOptions, UncheckedAdvice};
 
 use super::raw::Checked;
 
@@ -34,6 +34,8 @@ const MAPPED: u64 = 64 << 10;
 /// Up to this size, pages are touched at once: page faults in the middle of a kernel cost far more.
 const TOUCHED: u64 = 256 << 20;
 
+const HUGE_PAGE: usize = 2 << 20;
+
 /// Beyond `TOUCHED`, the pattern is mapped in pieces of this size, which take no memory until they are written.
 const PIECE: usize = 32 << 20;
 
@@ -53,22 +55,31 @@ impl Backing {
             return Backing::new(size);
         }
         let backing = Backing::mapped(size, false)?;
-        if let Some(mapping) = backing.mapping.as_ref().filter(|_| (1..=TOUCHED).contains(&used)) {
-            // An older kernel refuses this, which only costs time.
-            let _ = mapping.advise_range(memmap2::Advice::PopulateWrite, 0, used as usize);
+        if used <= TOUCHED {
+            backing.touch(used as usize);
         }
         Some(backing)
     }
 
     pub fn mapped(size: u64, touch: bool) -> Option<Backing> {
         let (size, mut options) = (usize::try_from(size).ok()?, MmapOptions::new());
-        options.len(size.checked_add(SPARE)?).no_reserve_swap();
-        if touch {
-            options.populate();
-        }
-        let mut mapping = options.map_anon().ok()?;
+        // Linux puts a mapping at the start of a huge page if its length is a multiple of one.
+        let length = size.checked_add(SPARE)?.checked_next_multiple_of(if size < HUGE_PAGE { 1 } else { HUGE_PAGE })?;
+        let mut mapping = options.len(length).no_reserve_swap().map_anon().ok()?;
         let address = mapping.as_mut_ptr().expose_provenance();
-        Some(Backing { address, size, _small: Vec::new(), mapping: Some(mapping) })
+        let backing = Backing { address, size, _small: Vec::new(), mapping: Some(mapping) };
+        if touch {
+            backing.touch(size);
+        }
+        Some(backing)
+    }
+
+    /// Gets the pages of the first bytes, huge ones where they fit. A system that refuses only costs time.
+    fn touch(&self, bytes: usize) {
+        let Some(mapping) = &self.mapping else { return };
+        for (advice, length) in [(Advice::HugePage, bytes / HUGE_PAGE * HUGE_PAGE), (Advice::PopulateWrite, bytes)] {
+            let _ = (length > 0).then(|| mapping.advise_range(advice, 0, length));
+        }
     }
 
     /// The start of a file that other processes map too. It is made long enough.

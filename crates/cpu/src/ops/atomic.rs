@@ -92,7 +92,7 @@ fn shared_add(operation: Operation) -> Handler {
         let rows = op.outs.first().map(|&out| cx.begin::<u32>(out, 0));
         for (warp, _) in warps(cx.mask) {
             let (addends, mut old) = (cx.registers.row::<u32>(addends, warp), [0u32; 32]);
-            located.for_each_lane(
+            located.for_each_lane_unrolled(
                 &cx.worker.locator,
                 warp,
                 #[inline(always)]
@@ -112,6 +112,8 @@ fn shared_add(operation: Operation) -> Handler {
 struct Operation {
     site: Site,
     element: Type,
+    /// In an element.
+    bits: u32,
     /// `None` for compare-and-swap.
     combine: Option<Combine>,
     shadows: Atomic,
@@ -120,7 +122,7 @@ struct Operation {
 impl Operation {
     fn new(site: Site, element: Type, name: &'static str) -> Operation {
         let combine = (name != "cas").then(|| combination(name, element, site.space != Space::Shared));
-        Operation { site, element, combine, shadows: Atomic::new(name, element) }
+        Operation { site, element, bits: element.bits(), combine, shadows: Atomic::new(name, element) }
     }
 
     #[inline(never)]
@@ -146,7 +148,10 @@ impl Operation {
 
     fn change(&self, old: u128, b: u128, c: u128) -> u128 {
         let Some(combine) = &self.combine else { return if old == b { c } else { old } };
-        let bits = self.element.bits();
+        let bits = self.bits;
+        if bits == 8 * self.site.size {
+            return (combine(old as u64, b as u64) & u64::MAX >> (64 - bits)).into();
+        }
         (0..8 * self.site.size).step_by(bits as usize).fold(0, |all, at| {
             all | u128::from(combine((old >> at) as u64, (b >> at) as u64) & u64::MAX >> (64 - bits)) << at
         })

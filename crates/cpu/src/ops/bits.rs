@@ -3,8 +3,7 @@
 use definedness::Rule;
 use ptx::{Instruction, Mnemonic, Opcode, Operand, Type};
 
-use super::integer::product;
-use super::lanewise::{binary, binary_shaped, integer, scalar, ternary, unary};
+use super::lanewise::{binary, binary_shaped, integer, scalar, ternary, unary, widen};
 use super::{simple, type_of, with_integer, with_width, wrong_type};
 use crate::code::{Class, Handler, Value};
 use crate::lower::{Lowering, Result, unsupported};
@@ -26,15 +25,17 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
     // A position or length has eight bits. In the 64-bit forms hardware reads all 32.
     let field = move |bits: u64| if is_wide { (bits as u32).min(255) as u8 } else { bits as u8 };
     let (run, result, sources): (Handler, Type, &[Type]) = match mnemonic.opcode {
-        And => (with_width!(is_wide, T => binary(|a: T, b: T| a & b)), ty, &[ty, ty]),
-        Or => (with_width!(is_wide, T => binary_shaped(disjoint_or, |a: T, b: T| a | b)), ty, &[ty, ty]),
+        And => (with_width!(is_wide, T => binary_shaped(Affine::and, |a: T, b: T| a & b)), ty, &[ty, ty]),
+        Or => (
+            with_width!(is_wide, T => binary_shaped(|a, b| disjoint_or(a, b, T::BITS), |a: T, b: T| a | b)),
+            ty,
+            &[ty, ty],
+        ),
         Xor => (with_width!(is_wide, T => binary(|a: T, b: T| a ^ b)), ty, &[ty, ty]),
         Not => (with_width!(is_wide, T => unary(|a: T| !a)), ty, &[ty]),
         Cnot => (scalar(move |[a, ..]| u64::from(integer(a, ty) == 0)), ty, &[ty]),
         Shl => {
-            let shape = |a, by: Affine| {
-                product(a, Affine::uniform(1u64.unbounded_shl(by.base as u32))).filter(|_| by.step == 0)
-            };
+            let shape = |a: Affine, by: Affine| by.is_uniform().then(|| a.scaled(1u64.unbounded_shl(by.base as u32)));
             (with_width!(is_wide, T => binary_shaped(shape, |a: T, by: u32| a.unbounded_shl(by))), ty, &[ty, U32])
         }
         Shr => (shift_right(ty)?, ty, &[ty, U32]),
@@ -129,7 +130,10 @@ pub(super) fn logic(opcode: Opcode) -> Result<Handler> {
 }
 
 pub fn shift_right(ty: Type) -> Result<Handler> {
-    Ok(with_integer!(ty, T => binary(|a: T, by: u32| a.unbounded_shr(by))).by(Rule::Move { data: 1 }))
+    let run = with_integer!(ty, T => {
+        binary_shaped(|a, by| a.shifted_right(by).filter(|_| T::BITS == 32), |a: T, by: u32| a.unbounded_shr(by))
+    });
+    Ok(run.by(Rule::Move { data: 1 }))
 }
 
 /// Puts the low `count` bits of the first input at bit `at` of the second.
@@ -140,13 +144,19 @@ pub fn insert(at: u32, count: u32) -> Handler {
 
 /// Compilers write `or` for an addition whose operands have no bit in common.
 #[inline(always)]
-fn disjoint_or(a: Affine, b: Affine) -> Option<Affine> {
-    let (varying, fixed) = if a.step == 0 { (b, a) } else { (a, b) };
-    let last = varying.step.checked_mul(LANES as u64 - 1)?.checked_add(varying.base)?;
-    let possible = u64::MAX.unbounded_shr(last.leading_zeros())
-        & u64::MAX.unbounded_shl((varying.base | varying.step).trailing_zeros());
-    (fixed.step == 0 && fixed.base & possible == 0)
-        .then_some(Affine { base: varying.base | fixed.base, step: varying.step })
+fn disjoint_or(a: Affine, b: Affine, width: u32) -> Option<Affine> {
+    (possible_bits(a, width)? & possible_bits(b, width)? == 0).then(|| a.plus(b))?
+}
+
+#[inline(always)]
+fn possible_bits(value: Affine, width: u32) -> Option<u64> {
+    let greatest = match width {
+        _ if value.is_uniform() => return Some(value.base),
+        32 => widen::<u32>(value)?.range().1 as u64,
+        _ => value.step.checked_mul(LANES as u64 - 1)?.checked_add(value.base).filter(|_| value.jump == 0)?,
+    };
+    let lowest = (value.base | value.step | value.jump).trailing_zeros();
+    Some(u64::MAX.unbounded_shr(greatest.leading_zeros()) & u64::MAX.unbounded_shl(lowest))
 }
 
 #[inline(always)]

@@ -13,7 +13,7 @@ use super::{simple, type_of, with_integer, with_width, wrong_type};
 use crate::code::{Class, Handler, Value};
 use crate::lower::{Lowering, Result, class_of, unsupported};
 use crate::run::simd::vectorized;
-use crate::run::{Affine, LANE_BITS, LANES, Mask, WARPS, warp_mask, warps};
+use crate::run::{Affine, LANE_BITS, Mask, WARPS, warp_mask, warps};
 
 /// Every comparison is one of these, perhaps with its operands swapped or its result negated.
 #[derive(Clone, Copy)]
@@ -156,6 +156,7 @@ fn comparison(
         (Type::F64, _) => floats!(f64),
         (Type::S32, Less) => test(negated, all_less::<i32>, |a: i32, b| a < b),
         (Type::U32, Less) => test(negated, all_less::<u32>, |a: u32, b| a < b),
+        (Type::S32 | Type::U32 | Type::B32, Equal) => test(negated, none_equal, |a: u32, b| a == b),
         (_, Less) => with_integer!(ty, T => test(negated, |_, _| None, |a: T, b| a < b)),
         _ => with_integer!(ty, T => test(negated, |_, _| None, |a: T, b| a == b)),
     };
@@ -171,12 +172,20 @@ fn comparison(
     Ok((run.by(rule), ins))
 }
 
-/// Two straight lines that are in the same order at both ends are in that order throughout.
+/// The least and the greatest that `a` exceeds `b` by, in any lane.
+#[inline(always)]
+fn excess<T: Lane + Into<i64>>(a: Affine, b: Affine) -> Option<(i64, i64)> {
+    Some(widen::<T>(a)?.minus(widen::<T>(b)?)?.range())
+}
+
 #[inline(always)]
 fn all_less<T: Lane + Into<i64>>(a: Affine, b: Affine) -> Option<bool> {
-    let (a, b) = (widen::<T>(a)?, widen::<T>(b)?);
-    let less = |lane| (a.at(lane) as i64) < b.at(lane) as i64;
-    (less(0) == less(LANES - 1)).then(|| less(0))
+    excess::<T>(a, b).filter(|&(least, most)| (least < 0) == (most < 0)).map(|(least, _)| least < 0)
+}
+
+#[inline(always)]
+fn none_equal(a: Affine, b: Affine) -> Option<bool> {
+    excess::<i32>(a, b).filter(|&(least, most)| least > 0 || most < 0).map(|_| false)
 }
 
 /// `shape` answers for affine inputs where every lane agrees.
@@ -188,7 +197,7 @@ fn test<T: Lane>(
     let flip = if negated { Mask::MAX } else { 0 };
     vectorized!(|cx, op| {
         if let (Some(a), Some(b)) = (cx.registers.affine(op.ins[0]), cx.registers.affine(op.ins[1])) {
-            let answer = if a.step | b.step == 0 {
+            let answer = if a.is_uniform() && b.is_uniform() {
                 Some(holds(T::from_lane(a.base), T::from_lane(b.base)))
             } else {
                 shape(a, b)

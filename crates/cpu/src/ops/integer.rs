@@ -38,11 +38,11 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
         (Add, _) if sat => (scalar(move |[a, b, ..]| limit(value(a) + value(b))), 2),
         (Sub, _) if sat => (scalar(move |[a, b, ..]| limit(value(a) - value(b))), 2),
         (Add, _) => (add(if is_wide { Class::Wide } else { Class::Narrow }), 2),
-        (Sub, _) => (with_width!(is_wide, T => binary_shaped(|a, b| sum(a, negation(b)?), T::wrapping_sub)), 2),
-        (Neg, _) => (with_width!(is_wide, T => unary_shaped(negation, T::wrapping_neg)), 1),
-        (Mul, "lo") => (with_width!(is_wide, T => binary_shaped(product, T::wrapping_mul)), 2),
+        (Sub, _) => (with_width!(is_wide, T => binary_shaped(Affine::minus, T::wrapping_sub)), 2),
+        (Neg, _) => (with_width!(is_wide, T => unary_shaped(|a| Some(a.scaled(u64::MAX)), T::wrapping_neg)), 1),
+        (Mul, "lo") => (with_width!(is_wide, T => binary_shaped(Affine::times, T::wrapping_mul)), 2),
         (Mad, "lo") => {
-            let shape = |a, b, c| sum(product(a, b)?, c);
+            let shape = |a: Affine, b, c| a.times(b)?.plus(c);
             (with_width!(is_wide, T => ternary_shaped(shape, |a: T, b: T, c: T| a.wrapping_mul(b).wrapping_add(c))), 3)
         }
         (Mul | Mad, "wide") => {
@@ -80,31 +80,15 @@ pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
 }
 
 pub fn add(class: Class) -> Handler {
-    with_width!(class == Class::Wide, T => binary_shaped(sum, T::wrapping_add)).by(Rule::Add)
-}
-
-#[inline(always)]
-fn sum(a: Affine, b: Affine) -> Option<Affine> {
-    Some(Affine { base: a.base.wrapping_add(b.base), step: a.step.wrapping_add(b.step) })
-}
-
-#[inline(always)]
-fn negation(a: Affine) -> Option<Affine> {
-    product(a, Affine::uniform(u64::MAX))
-}
-
-#[inline(always)]
-pub(super) fn product(a: Affine, b: Affine) -> Option<Affine> {
-    let step = a.step.wrapping_mul(b.base).wrapping_add(b.step.wrapping_mul(a.base));
-    (a.step == 0 || b.step == 0).then_some(Affine { base: a.base.wrapping_mul(b.base), step })
+    with_width!(class == Class::Wide, T => binary_shaped(Affine::plus, T::wrapping_add)).by(Rule::Add)
 }
 
 fn multiply_wide<T: Lane + Into<i64>, D: Lane + Into<u64>>(with_addend: bool) -> Handler {
-    let shape = |a, b| product(widen::<T>(a)?, widen::<T>(b)?);
+    let shape = |a, b| widen::<T>(a)?.times(widen::<T>(b)?);
     let multiply = |a: T, b: T| a.into().wrapping_mul(b.into()) as u64;
     if with_addend {
         ternary_shaped(
-            move |a, b, c| sum(shape(a, b)?, c),
+            move |a, b, c| shape(a, b)?.plus(c),
             move |a, b, c: D| D::from_lane(multiply(a, b).wrapping_add(c.into())),
         )
     } else {

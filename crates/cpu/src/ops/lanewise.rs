@@ -68,7 +68,7 @@ macro_rules! arity {
             vectorized!(|cx, op| {
                 let out = op.outs[0];
                 if let ($(Some($x),)*) = ($(cx.registers.affine(op.ins[$index]),)*) {
-                    let result = match 0 $(| $x.step)* {
+                    let result = match 0 $(| $x.step | $x.jump)* {
                         0 => Some(Affine::uniform(f($($T::from_lane($x.base)),*).put().into())),
                         _ => shape($($x),*),
                     };
@@ -149,7 +149,9 @@ pub fn saturate(value: i128, ty: ptx::Type) -> i128 {
 /// A narrow affine value as a wide one, unless it wraps somewhere across the gang.
 #[inline(always)]
 pub fn widen<T: Lane + Into<i64>>(affine: Affine) -> Option<Affine> {
-    let (first, step) = (T::from_lane(affine.base).into(), i64::from(affine.step as i32));
-    let last = first + step * (LANES as i64 - 1);
-    (T::from_lane(last as u64).into() == last).then_some(Affine { base: first as u64, step: step as u64 })
+    let extend = |bits: u64| i64::from(bits as i32) as u64;
+    let base = T::from_lane(affine.base).into() as u64;
+    let wide = Affine { base, step: extend(affine.step), jump: extend(affine.jump), ..affine };
+    let ((least, greatest), fits) = (wide.range(), |value: i64| T::from_lane(value as u64).into() == value);
+    (fits(least) && fits(greatest)).then_some(wide)
 }

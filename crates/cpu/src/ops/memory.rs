@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use host::AccessKind;
 use ptx::{Instruction, Opcode, Operand, Space, Type};
 
-use super::lanewise::{Lane, integer};
+use super::lanewise::Lane;
 use super::{type_of, wrong_type};
 use crate::check::{Located, Site, locate, owner, tag};
 use crate::code::{Handler, Value};
@@ -176,11 +176,10 @@ pub fn store_words(site: Site) -> Handler {
 /// The elements of a vector in each active lane, side by side as in memory.
 #[inline(always)]
 pub(super) fn joined(cx: &Cx, values: &[Value], ty: Type) -> [u128; LANES] {
-    let mut all = [0; LANES];
+    let (mut all, bits) = ([0; LANES], ty.bits());
     for (index, &value) in (0..).zip(values) {
         for lane in lanes(cx.mask) {
-            all[lane] |=
-                u128::from(cx.registers.lane(value, lane) & u64::MAX >> (64 - ty.bits())) << (index * ty.bits());
+            all[lane] |= u128::from(cx.registers.lane(value, lane) & u64::MAX >> (64 - bits)) << (index * bits);
         }
     }
     all
@@ -188,8 +187,12 @@ pub(super) fn joined(cx: &Cx, values: &[Value], ty: Type) -> [u128; LANES] {
 
 /// Writes each lane's bytes to the elements of a vector.
 pub(super) fn split(cx: &mut Cx, outs: &[Value], ty: Type, all: &[u128; LANES]) {
+    let (bits, is_signed) = (ty.bits(), ty.is_signed());
     for (index, &out) in (0..).zip(outs) {
-        let element = |lane: usize| integer((all[lane] >> (index * ty.bits())) as u64, ty) as u64;
+        let element = |lane: usize| {
+            let top = ((all[lane] >> (index * bits)) as u64) << (64 - bits);
+            if is_signed { (top as i64 >> (64 - bits)) as u64 } else { top >> (64 - bits) }
+        };
         if cx.mask.is_power_of_two() {
             cx.write_uniform(out, element(cx.first_lane()));
         } else {

@@ -7,7 +7,7 @@ use crate::code::{Class, Handler, Value};
 use crate::lower::{Lowering, Result, unsupported};
 use crate::memory::FRAME_BITS;
 use crate::run::simd::vectorized;
-use crate::run::{Affine, Cx, LANES, MULTIPROCESSORS, Row, warps};
+use crate::run::{Affine, Cx, LANES, MULTIPROCESSORS, Row, WARPS, warps};
 use crate::shared_layout::{RESERVED_REGISTER, VariableId};
 
 pub fn read(lowering: &mut Lowering, name: &str) -> Result<Value> {
@@ -39,13 +39,15 @@ pub fn read(lowering: &mut Lowering, name: &str) -> Result<Value> {
             return Ok(lowering.with_purity(false, |lowering| lowering.compute(run, &[], Class::Predicate)));
         }
         "%current_graph_exec" => return Ok(Value::constant(0)),
-        "%laneid" => by_lane(|lane| lane),
+        "%laneid" => Handler::new(|cx, op| cx.write_affine::<u32>(op.outs[0], Affine::column(5))),
         "%lanemask_eq" => by_lane(|lane| 1 << lane),
         "%lanemask_lt" => by_lane(|lane| !(u32::MAX << lane)),
         "%lanemask_le" => by_lane(|lane| u32::MAX >> (31 - lane)),
         "%lanemask_ge" => by_lane(|lane| u32::MAX << lane),
         "%lanemask_gt" => by_lane(|lane| !(u32::MAX >> (31 - lane))),
-        "%warpid" => by_warp(|cx, warp| [(cx.gang.index * LANES / 32 + warp) as u32; 32]),
+        "%warpid" => Handler::new(|cx, op| {
+            cx.write_affine::<u32>(op.outs[0], Affine::row((cx.gang.index * WARPS) as u64, 5));
+        }),
         "%nwarpid" => return Ok(Value::constant(64)),
         "%smid" => uniform(|cx| cx.block.index % u64::from(MULTIPROCESSORS)),
         "%nsmid" => return Ok(Value::constant(u64::from(MULTIPROCESSORS))),
@@ -114,11 +116,7 @@ fn uniform(value: impl Fn(&mut Cx) -> u64 + Send + Sync + 'static) -> Handler {
 
 fn by_lane(value: fn(u32) -> u32) -> Handler {
     let row: Row<u32> = std::array::from_fn(|lane| value(lane as u32));
-    by_warp(move |_, _| row)
-}
-
-fn by_warp(row: impl Fn(&Cx, usize) -> Row<u32> + Send + Sync + 'static) -> Handler {
-    vectorized!(|cx, op| write_rows(cx, op.outs[0], &row))
+    vectorized!(|cx, op| write_rows(cx, op.outs[0], |_, _| row))
 }
 
 #[inline(always)]
@@ -135,7 +133,12 @@ fn thread_index(axis: usize) -> Handler {
         let (extents, first) = (cx.launch.geometry.block, cx.gang.index * LANES);
         if extents[0] as usize == cx.launch.threads || (extents[0] as usize).is_multiple_of(LANES) {
             let base = coordinates(first as u64, extents)[axis].into();
-            return cx.write_affine::<u32>(op.outs[0], Affine { base, step: if axis == 0 { 1 } else { 0 } });
+            return cx.write_affine::<u32>(op.outs[0], Affine::line(base, (axis == 0).into()));
+        }
+        if extents[0].is_power_of_two() && extents[2] == 1 {
+            let shift = extents[0].ilog2();
+            let index = [Affine::column(shift), Affine::row(first as u64 >> shift, shift), Affine::uniform(0)][axis];
+            return cx.write_affine::<u32>(op.outs[0], index);
         }
         if cx.worker.thread_indices.0 != extents {
             let row = |warp: u64, axis: usize| {

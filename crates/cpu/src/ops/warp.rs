@@ -183,6 +183,9 @@ fn active_mask() -> Handler {
 #[inline(always)]
 fn together(cx: &Cx, members: Value) -> Option<[u32; WARPS]> {
     let (sync, gang) = (&cx.block.sync, cx.gang.index);
+    if cx.registers.uniform(members) == Some(u32::MAX.into()) && cx.mask == sync.live(gang) {
+        return (sync.done(gang) == 0).then(|| bytemuck::cast(cx.mask));
+    }
     let mut all = [0; WARPS];
     for (warp, active) in warps(cx.mask) {
         let of = |lane: usize| cx.registers.lane(members, 32 * warp + lane) as u32;

@@ -15,7 +15,7 @@ use crate::code::{Op, Value};
 use crate::memory::Shadow;
 use crate::memory::raw::Checked;
 use crate::run::simd::shared;
-use crate::run::{Cx, LANES, Mask, lanes};
+use crate::run::{Cx, LANES, Mask, Row, lanes, warps};
 
 #[inline(always)]
 fn is_watched(cx: &Cx, site: &Site) -> bool {
@@ -98,6 +98,23 @@ pub fn strong(
 
 /// Moves the data of lanes that no line is told about.
 fn carry_out(cx: &Cx, located: &Located, mask: Mask, size: usize, data: &mut Data) {
+    fn rows<T: bytemuck::Pod>(cx: &Cx, located: Located, bytes: &[u8]) {
+        shared!(for (warp, _) in warps(located.allowed) {
+            let row = &bytes[warp * size_of::<Row<T>>()..][..size_of::<Row<T>>()];
+            located.write::<T>(&cx.worker.locator, warp, bytemuck::from_bytes(row));
+        })
+    }
+    if let Data::Bytes(bytes, stride) = data
+        && *stride == size
+        && bytes.len() >= LANES * size
+    {
+        match size {
+            4 => return rows::<[u8; 4]>(cx, located.only(mask), bytes),
+            8 => return rows::<[u8; 8]>(cx, located.only(mask), bytes),
+            16 => return rows::<[u8; 16]>(cx, located.only(mask), bytes),
+            _ => {}
+        }
+    }
     for (lane, place) in lanes(mask).filter_map(|lane| Some((lane, located.lane(&cx.worker.locator, lane)?))) {
         match data {
             Data::Bytes(bytes, stride) => place.write_slice(&bytes[lane * *stride..][..size]),
@@ -190,12 +207,12 @@ fn in_object(
                 return false;
             }
             (judge.budget, judge.spares_silent) = (Some(&*history.budget), traits.polls_far);
-            Visit { judge: &mut judge, record, lanes, places: &places, base, data }.run(history);
+            Visit { judge: &mut judge, record, lanes, places: &places, base, data }.run(history.cursor());
         }
         Watch::Shared(index) if site.semantics.is_unrecorded => {
             if shared.is_written(index) {
                 judge.epoch = shared.epoch;
-                let lines = shared.lines(index, object.bytes().len() / LINE + 1, &judge);
+                let lines = shared.lines(index, object.bytes().len(), &judge);
                 for lane in crate::run::lanes(mask) {
                     let (thread, offset) = (lanes.gang * LANES + lane, places.at(lane));
                     let size = lanes.size.min(LINE - offset % LINE);
@@ -203,9 +220,9 @@ fn in_object(
                 }
             }
         }
-        Watch::Shared(index) if !shared.defer(index, record, lanes, &places) => {
+        Watch::Shared(index) if !shared.defer((index, object.bytes().len()), &block.order, record, lanes, &places) => {
             (judge.epoch, judge.minds_lockstep) = (shared.epoch, !traits.polls_volatile);
-            let lines = shared.lines(index, object.bytes().len() / LINE + 1, &judge);
+            let lines = shared.lines(index, object.bytes().len(), &judge);
             Visit { judge: &mut judge, record, lanes, places: &places, base, data }.run(lines);
         }
         _ => return false,
@@ -249,7 +266,9 @@ fn complete_in(cx: &mut Cx, index: usize, lanes: Lanes, site: u32, places: &Plac
     // Whatever they conflict with was reported when they started, or as a hazard since.
     let conflicts = &mut Vec::new();
     let mut judge = Judge::new(order, traits.reach, shared.epoch, conflicts);
-    shared.defer(index, record, lanes, places);
-    let lines = shared.lines(index, window.size as usize / LINE + 1, &judge);
+    if shared.defer((index, window.size as usize), order, record, lanes, places) {
+        return;
+    }
+    let lines = shared.lines(index, window.size as usize, &judge);
     Visit { judge: &mut judge, record, lanes, places, base: window.host, data: None }.run(lines);
 }

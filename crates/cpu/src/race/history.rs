@@ -6,9 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::line::{LINE, Line};
+use super::line::{Judge, LINE, Line};
+use super::record::{Kind, Record};
+use super::visit::Lines;
 
-/// Lines are made this many at a time, when one of them is first touched.
+/// The lines that share a lock.
+const PAGE: usize = 32;
+/// Pages are made this many at a time, when one of them is first touched.
 const CHUNK: usize = 64;
 
 /// The most memory that a device's split lines may take.
@@ -48,7 +52,24 @@ impl Budget {
     }
 }
 
-type Chunk = OnceLock<Box<[Mutex<Line>]>>;
+type Chunk = OnceLock<Box<[Mutex<Page>]>>;
+
+/// Most lines are only ever touched by one warp, lane after lane. Such a line is a single record here.
+struct Page {
+    /// The launch that the two sets are for.
+    epoch: u64,
+    /// A bit for each line that is in `records`, and for each that is in `lines`.
+    simple: u32,
+    detailed: u32,
+    records: [Record; PAGE],
+    lines: Vec<Line>,
+}
+
+/// Goes through a history's lines, and holds one page at a time.
+pub struct Cursor<'a> {
+    history: &'a History,
+    held: Option<(usize, MutexGuard<'a, Page>)>,
+}
 
 pub struct History {
     /// The device's and the host's address of the first line.
@@ -86,19 +107,27 @@ impl History {
     }
 
     #[inline(always)]
-    pub(super) fn line(&self, number: usize) -> MutexGuard<'_, Line> {
-        let chunks = self.chunks.get_or_init(|| (0..self.lines.div_ceil(CHUNK)).map(|_| Chunk::new()).collect());
-        let fresh = || (0..CHUNK.min(self.lines)).map(|_| Mutex::default()).collect();
-        chunks[number / CHUNK].get_or_init(fresh)[number % CHUNK].lock()
+    pub(super) fn cursor(&self) -> Cursor<'_> {
+        Cursor { history: self, held: None }
+    }
+
+    #[inline(always)]
+    fn page(&self, number: usize) -> &Mutex<Page> {
+        let pages = self.lines.div_ceil(PAGE);
+        let chunks = self.chunks.get_or_init(|| (0..pages.div_ceil(CHUNK)).map(|_| Chunk::new()).collect());
+        let fresh = || (0..CHUNK.min(pages)).map(|_| Mutex::new(Page::new())).collect();
+        &chunks[number / CHUNK].get_or_init(fresh)[number % CHUNK]
     }
 
     /// Forgets the accesses to some bytes, by their addresses in the host, and to the rest of their lines.
     pub fn forget(&self, bytes: Range<usize>) {
         let Some(chunks) = self.chunks.get() else { return };
         for number in (bytes.start - self.base) / LINE..(bytes.end - self.base).div_ceil(LINE) {
-            if let Some(lines) = chunks[number / CHUNK].get() {
-                let line = std::mem::take(&mut *lines[number % CHUNK].lock());
-                self.budget.0.fetch_sub(line.weight(), Relaxed);
+            if let Some(pages) = chunks[number / PAGE / CHUNK].get() {
+                let (page, index) = (&mut *pages[number / PAGE % CHUNK].lock(), number % PAGE);
+                (page.simple, page.detailed) = (page.simple & !(1 << index), page.detailed & !(1 << index));
+                let line = page.lines.get_mut(index).map(std::mem::take);
+                self.budget.0.fetch_sub(line.map_or(0, |line| line.weight()), Relaxed);
             }
         }
     }
@@ -107,6 +136,64 @@ impl History {
 impl Drop for History {
     fn drop(&mut self) {
         let chunks = self.chunks.get_mut().into_iter().flatten().filter_map(Chunk::get_mut);
-        self.budget.0.fetch_sub(chunks.flatten().map(|line| line.get_mut().weight()).sum(), Relaxed);
+        let lines = chunks.flatten().flat_map(|page| &page.get_mut().lines);
+        self.budget.0.fetch_sub(lines.map(Line::weight).sum(), Relaxed);
+    }
+}
+
+impl Page {
+    fn new() -> Page {
+        let records = [Record::new(0, 0, 0, Kind::empty()); PAGE];
+        Page { epoch: 0, simple: 0, detailed: 0, records, lines: Vec::new() }
+    }
+
+    #[inline(always)]
+    fn line(&mut self, index: usize) -> &mut Line {
+        if self.detailed >> index & 1 == 0 {
+            self.detail(index);
+        }
+        &mut self.lines[index]
+    }
+
+    #[inline(never)]
+    fn detail(&mut self, index: usize) {
+        if self.lines.len() <= index {
+            self.lines.resize_with((index + 1).next_multiple_of(PAGE / 4), Line::default);
+        }
+        self.lines[index].restart(self.epoch, (self.simple >> index & 1 != 0).then(|| self.records[index]));
+        self.detailed |= 1 << index;
+    }
+}
+
+impl Cursor<'_> {
+    #[inline(always)]
+    fn page(&mut self, number: usize, epoch: u64) -> &mut Page {
+        // Cores that each waited for a second page while they held one could wait for each other.
+        drop(self.held.take_if(|(held, _)| *held != number));
+        let (_, page) = self.held.get_or_insert_with(|| (number, self.history.page(number).lock()));
+        if page.epoch != epoch {
+            (page.epoch, page.simple, page.detailed) = (epoch, 0, 0);
+        }
+        page
+    }
+}
+
+impl Lines for Cursor<'_> {
+    #[inline(always)]
+    fn line(&mut self, number: usize, epoch: u64) -> &mut Line {
+        self.page(number / PAGE, epoch).line(number % PAGE)
+    }
+
+    #[inline(always)]
+    fn touch_whole(&mut self, number: usize, judge: &Judge, record: impl FnOnce() -> Option<Record>) -> bool {
+        let (page, index) = (self.page(number / PAGE, judge.epoch), number % PAGE);
+        let Some(new) = record() else { return false };
+        let replaces = |old: &Record| old.has_threads_of(&new) && new.kind().covers(old.kind());
+        if page.detailed >> index & 1 != 0 || page.simple >> index & 1 != 0 && !replaces(&page.records[index]) {
+            return page.line(index).touch_whole(judge, new);
+        }
+        page.simple |= 1 << index;
+        page.records[index] = new;
+        true
     }
 }

@@ -84,15 +84,19 @@ impl Line {
         }
     }
 
+    /// Starts afresh, perhaps with an access that covers it lane after lane.
+    pub fn restart(&mut self, epoch: u64, first: Option<Record>) {
+        (self.epoch, self.shift, self.gaps) = (epoch, None, 0);
+        self.whole.clear();
+        self.whole.extend(first);
+    }
+
     /// Records a weak access that covers the line lane after lane, unless it has to be judged lane by lane.
     #[inline(always)]
     pub fn touch_whole(&mut self, judge: &Judge, new: Record) -> bool {
         self.renew(judge.epoch);
         let warp = new.warp() as usize;
-        let is_ordered = |old: &Record| {
-            let is_own = (old.block, old.warp(), old.lanes) == (new.block, new.warp(), new.lanes);
-            is_own || judge.order.unordered_for_warp(warp, old) == 0
-        };
+        let is_ordered = |old: &Record| old.has_threads_of(&new) || judge.order.unordered_for_warp(warp, old) == 0;
         let is_harmless = |old: &Record| is_ordered(old) || !(old.kind() | new.kind()).contains(Kind::WRITES);
         if self.shift.is_some() || self.whole.len() == MOST_RECORDS || !self.whole.iter().all(is_harmless) {
             return false;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::clock::{Clock, Part};
 use super::record::{Record, SCOPES, Scope};
-use crate::run::warp_lanes;
+use crate::run::{WARPS, warp_lanes};
 
 /// Some threads, as lanes by the number of their warp in the block.
 pub type Team = [(usize, u32)];
@@ -47,6 +47,13 @@ struct Thread {
     fenced_at: [u32; SCOPES],
 }
 
+/// The times of the last barrier of a block, and of each warp of one gang.
+#[derive(Clone, Copy)]
+pub struct Floors {
+    block: u32,
+    pub warps: [u32; WARPS],
+}
+
 #[derive(Default)]
 pub struct Order {
     pub block: u32,
@@ -68,9 +75,15 @@ impl Order {
         self.threads.clear();
     }
 
-    /// One that orders nothing but each thread's own accesses.
-    pub fn blank(block: u32) -> Order {
-        Order { block, ..Order::default() }
+    #[inline(always)]
+    pub fn floors(&self, gang: usize) -> Floors {
+        Floors { block: self.floor, warps: self.warp_floors.as_chunks().0[gang] }
+    }
+
+    /// Makes it what a gang's barriers alone had made it at some earlier time.
+    pub fn rewind(&mut self, block: u32, gang: usize, floors: Floors) {
+        (self.block, self.floor) = (block, floors.block);
+        self.warp_floors.as_chunks_mut().0[gang] = floors.warps;
     }
 
     /// The narrowest scope that holds this block and another.

@@ -224,6 +224,11 @@ impl Record {
         Record { packed: self.packed | u32::from(flag.bits()) << WARP_BITS, ..self }
     }
 
+    #[inline(always)]
+    pub fn has_threads_of(&self, other: &Record) -> bool {
+        (self.block, self.warp(), self.lanes) == (other.block, other.warp(), other.lanes)
+    }
+
     /// Whether they differ in their lanes alone.
     #[inline(always)]
     pub fn is_like(&self, other: &Record) -> bool {

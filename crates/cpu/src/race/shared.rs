@@ -1,13 +1,16 @@
 //! The lines of a cluster's shared memory. With one block, a barrier of all its threads makes them out of date.
 //!
 //! While a variable has only been read since the last barrier, or only been updated atomically, there can be no race
-//! on it. Such accesses are just listed, and reach the lines only if another sort of access follows.
+//! on it. Nor is there one while its [`Claims`] hold. Such accesses are just listed, and reach the lines only if that
+//! changes before the next barrier.
 
-use super::line::{Judge, Line};
-use super::order::Order;
+use super::claims::{Claims, coarsest};
+use super::line::{Judge, LARGEST_CELL, LINE, Line};
+use super::order::{Floors, Order};
 use super::record::{Kind, Record};
 use super::visit::{Lanes, Places, Visit};
 use crate::run::LANES;
+use crate::run::simd::shared;
 
 /// More accesses than this are recorded after all.
 const MOST_LISTED: usize = 1024;
@@ -21,12 +24,15 @@ enum Use {
     Untouched,
     Read,
     Atomic,
-    Mixed,
+    Claimed,
+    /// Its accesses go to the lines.
+    Recorded,
 }
 
 struct Listed {
     record: Record,
     lanes: Lanes,
+    floors: Floors,
     first: usize,
     step: usize,
     /// Indexes the variable's sets of offsets.
@@ -41,6 +47,7 @@ struct Variable {
     listed: Vec<Listed>,
     /// Each with its stamp.
     offsets: Vec<(u64, [i32; LANES])>,
+    claims: Claims,
     lines: Vec<Line>,
 }
 
@@ -62,26 +69,41 @@ impl SharedHistory {
         self.variables[index].epoch == self.epoch && self.variables[index].usage != Use::Read
     }
 
-    /// Lists an access if it cannot be part of a race yet, and says whether it has.
     #[inline(always)]
-    pub fn defer(&mut self, index: usize, record: Record, lanes: Lanes, places: &Places) -> bool {
+    fn current(&mut self, index: usize) -> &mut Variable {
         let variable = &mut self.variables[index];
         if std::mem::replace(&mut variable.epoch, self.epoch) != self.epoch {
             variable.usage = Use::Untouched;
             variable.listed.clear();
             variable.offsets.clear();
         }
+        variable
+    }
+
+    /// Lists an access to a variable of `size` bytes if it cannot be part of a race yet, and says whether it has.
+    #[inline(always)]
+    pub fn defer(
+        &mut self,
+        (index, size): (usize, usize),
+        order: &Order,
+        record: Record,
+        lanes: Lanes,
+        places: &Places,
+    ) -> bool {
+        let (variable, floors) = (self.current(index), order.floors(lanes.gang));
         let usage = match record.kind() {
-            kind if kind.is_store() => Use::Mixed,
+            kind if kind.is_store() => Use::Claimed,
             kind if kind.contains(Kind::WRITES) => Use::Atomic,
             _ => Use::Read,
         };
-        let is_alike = variable.usage == Use::Untouched || variable.usage == usage;
-        if usage == Use::Mixed || !is_alike || variable.listed.len() == MOST_LISTED {
-            variable.usage = Use::Mixed;
+        if variable.usage == Use::Recorded || variable.listed.len() == MOST_LISTED {
             return false;
         }
-        variable.usage = usage;
+        if usage != Use::Claimed && (variable.usage == Use::Untouched || variable.usage == usage) {
+            variable.usage = usage;
+        } else if !order.peers.is_empty() || !variable.claim(size, record.kind(), lanes, places, floors) {
+            return false;
+        }
         let offsets = places.offsets.map(|(stamp, offsets)| {
             let recent = variable.offsets.iter().rev().take(RECENT).position(|(own, _)| *own == stamp && stamp != 0);
             if recent.is_none() {
@@ -89,14 +111,15 @@ impl SharedHistory {
             }
             variable.offsets.len() - 1 - recent.unwrap_or(0)
         });
-        variable.listed.push(Listed { record, lanes, first: places.first, step: places.step, offsets });
+        variable.listed.push(Listed { record, lanes, floors, first: places.first, step: places.step, offsets });
         true
     }
 
-    /// A variable's lines, with what was listed recorded in them.
+    /// The lines of a variable of `size` bytes, with what was listed recorded in them. They get all its further accesses.
     #[inline(always)]
-    pub fn lines(&mut self, index: usize, count: usize, template: &Judge) -> &mut [Line] {
-        let variable = &mut self.variables[index];
+    pub fn lines(&mut self, index: usize, size: usize, template: &Judge) -> &mut [Line] {
+        let (variable, count) = (self.current(index), size / LINE + 1);
+        variable.usage = Use::Recorded;
         if variable.lines.len() < count {
             variable.lines.resize_with(count, Line::default);
         }
@@ -107,15 +130,48 @@ impl SharedHistory {
     }
 }
 
+impl Listed {
+    #[inline(always)]
+    fn places<'a>(&self, offsets: &'a [(u64, [i32; LANES])]) -> Places<'a> {
+        Places { first: self.first, step: self.step, offsets: self.offsets.map(|index| (0, &offsets[index].1)) }
+    }
+}
+
 impl Variable {
+    /// Says whether the claims hold with one more access. They start from the list if they are new, or too coarse.
+    #[inline(always)]
+    fn claim(&mut self, size: usize, kind: Kind, lanes: Lanes, places: &Places, floors: Floors) -> bool {
+        shared!({
+            let Variable { usage, listed, offsets, claims, .. } = self;
+            let (mut shift, mut earlier) = (coarsest(lanes, places), &listed[..0]);
+            if std::mem::replace(usage, Use::Claimed) != Use::Claimed || shift < claims.shift {
+                earlier = listed;
+                shift = earlier.iter().map(|own| coarsest(own.lanes, &own.places(offsets))).fold(shift, u32::min);
+                // A strong word may straddle the end.
+                claims.clear(size + LARGEST_CELL, shift);
+            }
+            for index in 0..=earlier.len() {
+                let (kind, lanes, places, floors) = match earlier.get(index) {
+                    Some(own) => (own.record.kind(), own.lanes, own.places(offsets), own.floors),
+                    None => (kind, lanes, *places, floors),
+                };
+                if !claims.add(kind, lanes, &places, floors.warps) {
+                    return false;
+                }
+            }
+            true
+        })
+    }
+
     /// What orders them now need not have ordered them then, and they have no conflicts among themselves.
     #[inline(never)]
     fn record_listed(&mut self, template: &Judge) {
-        let (order, conflicts) = (&Order::blank(template.order.block), &mut Vec::new());
-        let mut judge = Judge { order, conflicts, minds_lockstep: false, ..*template };
-        for Listed { record, lanes, first, step, offsets } in self.listed.drain(..) {
-            let places = Places { first, step, offsets: offsets.map(|index| (0, &self.offsets[index].1)) };
-            Visit { judge: &mut judge, record, lanes, places: &places, base: 0, data: None }.run(&mut self.lines[..]);
+        let (mut order, conflicts) = (Order::default(), &mut Vec::new());
+        for listed in self.listed.drain(..) {
+            let (Listed { record, lanes, floors, .. }, places) = (&listed, &listed.places(&self.offsets));
+            order.rewind(record.block, lanes.gang, *floors);
+            let judge = &mut Judge { order: &order, conflicts, minds_lockstep: false, ..*template };
+            Visit { judge, record: *record, lanes: *lanes, places, base: 0, data: None }.run(&mut self.lines[..]);
         }
     }
 }

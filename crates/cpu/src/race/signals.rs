@@ -3,10 +3,11 @@
 //! A word keeps all that was ever released to it in the launch. That may be more than a read synchronises with, and is
 //! never less, since a write releases before it happens and a read acquires after.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use host::AccessKind;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use ptx::InstId;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -26,7 +27,13 @@ pub type Words = FxHashMap<usize, Clock>;
 #[derive(Default)]
 pub struct Released {
     any: AtomicBool,
-    shards: [Mutex<Words>; SHARDS],
+    shards: OnceLock<Box<[Mutex<Words>; SHARDS]>>,
+}
+
+impl Released {
+    fn shard(&self, word: usize) -> MutexGuard<'_, Words> {
+        self.shards.get_or_init(Box::default)[word % SHARDS].lock()
+    }
 }
 
 /// A block's own part.
@@ -103,7 +110,7 @@ fn publish(cx: &mut Cx, site: &Site, located: &Located) {
                 cx.cluster.races.released.entry(word).or_default().join(&wider);
             }
             if run.is_far && !far.is_empty() {
-                released.shards[word % SHARDS].lock().entry(word).or_default().join(&far);
+                released.shard(word).entry(word).or_default().join(&far);
                 released.any.store(true, SeqCst);
             }
         }
@@ -138,7 +145,7 @@ fn listen(cx: &mut Cx, site: &Site, located: &Located, at: InstId) {
                 .get(&word)
                 .filter(|_| is_for_cluster(cx, site))
                 .inspect(|clock| wider.join(clock));
-            let found = run.is_far.then(|| released.shards[word % SHARDS].lock().get(&word).cloned());
+            let found = run.is_far.then(|| released.shard(word).get(&word).cloned());
             far.join(&found.flatten().unwrap_or_default());
         }
         if !near.is_empty() || !wider.is_empty() || !far.is_empty() {

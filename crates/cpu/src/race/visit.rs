@@ -1,8 +1,5 @@
 //! Takes one operation's accesses to one object through that object's lines.
 
-use std::ops::DerefMut;
-
-use super::history::History;
 use super::line::{Judge, LARGEST_CELL, LINE, Line};
 use super::record::{Kind, Record};
 use crate::memory::raw::Checked;
@@ -60,20 +57,20 @@ impl Data<'_> {
 }
 
 pub trait Lines {
-    fn line(&mut self, number: usize) -> impl DerefMut<Target = Line>;
+    /// No other core touches the line or its bytes until the next call.
+    fn line(&mut self, number: usize, epoch: u64) -> &mut Line;
+
+    /// See [`Line::touch_whole`]. `record` says what to record, once the line is held.
+    #[inline(always)]
+    fn touch_whole(&mut self, number: usize, judge: &Judge, record: impl FnOnce() -> Option<Record>) -> bool {
+        record().is_some_and(|record| self.line(number, judge.epoch).touch_whole(judge, record))
+    }
 }
 
 impl Lines for &mut [Line] {
     #[inline(always)]
-    fn line(&mut self, number: usize) -> impl DerefMut<Target = Line> {
+    fn line(&mut self, number: usize, _: u64) -> &mut Line {
         &mut self[number]
-    }
-}
-
-impl Lines for &History {
-    #[inline(always)]
-    fn line(&mut self, number: usize) -> impl DerefMut<Target = Line> {
-        History::line(self, number)
     }
 }
 
@@ -98,8 +95,8 @@ impl Visit<'_, '_, '_> {
                 if first.is_multiple_of(LINE) && self.places.has_step(warp, size) {
                     active = self.whole_lines(&mut lines, record, warp, first);
                 } else if !kind.contains(Kind::WRITES) && self.places.has_step(warp, 0) && first.is_multiple_of(size) {
-                    let is_done = lines.line(first / LINE).touch_together(self.judge, record, first % LINE, size);
-                    active = if is_done { 0 } else { active };
+                    let line = lines.line(first / LINE, self.judge.epoch);
+                    active = if line.touch_together(self.judge, record, first % LINE, size) { 0 } else { active };
                 }
             }
             if size <= LARGEST_CELL && size.is_power_of_two() {
@@ -116,11 +113,18 @@ impl Visit<'_, '_, '_> {
         let (count, mut left) = (LINE / self.lanes.size, 0);
         for lane in (0..32).step_by(count) {
             let (lanes, offset) = (u32::MAX >> (32 - count) << lane, first + lane * self.lanes.size);
-            let (mut line, place) = (lines.line(offset / LINE), self.place(offset));
+            let (place, size, judge) = (self.place(offset), self.lanes.size, &*self.judge);
             let bytes = self.data.as_ref().and_then(|data| data.bytes(32 * warp + lane, LINE));
-            let has_silent =
-                self.judge.spares_silent && bytes.is_some_and(|bytes| keeps_any(place, bytes, self.lanes.size));
-            if has_silent || !line.touch_whole(self.judge, record.only(lanes)) {
+            let is_done = lines.touch_whole(
+                offset / LINE,
+                judge,
+                #[inline(always)]
+                || match bytes {
+                    Some(bytes) if judge.spares_silent && keeps_any(place, bytes, size) => None,
+                    _ => Some(record.only(lanes)),
+                },
+            );
+            if !is_done {
                 left |= lanes;
             } else if let Some(bytes) = bytes {
                 place.write_slice(bytes);
@@ -133,7 +137,7 @@ impl Visit<'_, '_, '_> {
     fn each_lane(&mut self, lines: &mut impl Lines, record: Record, warp: usize, mut active: u32) {
         while active != 0 {
             let number = self.places.at(32 * warp + active.trailing_zeros() as usize) / LINE;
-            let mut line = lines.line(number);
+            let line = lines.line(number, self.judge.epoch);
             while active != 0 {
                 let lane = active.trailing_zeros() as usize;
                 let offset = self.places.at(32 * warp + lane);
@@ -142,7 +146,7 @@ impl Visit<'_, '_, '_> {
                 }
                 active &= active - 1;
                 let size = self.lanes.size.min(LINE - offset % LINE);
-                self.piece(&mut line, record.only(1 << lane), 32 * warp + lane, offset, 0, size);
+                self.piece(line, record.only(1 << lane), 32 * warp + lane, offset, 0, size);
             }
         }
     }
@@ -154,8 +158,8 @@ impl Visit<'_, '_, '_> {
             let (start, mut done) = (self.places.at(32 * warp + lane), 0);
             while done < self.lanes.size {
                 let size = (self.lanes.size - done).min(LINE - (start + done) % LINE);
-                let record = record.only(1 << lane);
-                self.piece(&mut lines.line((start + done) / LINE), record, 32 * warp + lane, start + done, done, size);
+                let line = lines.line((start + done) / LINE, self.judge.epoch);
+                self.piece(line, record.only(1 << lane), 32 * warp + lane, start + done, done, size);
                 done += size;
             }
         }

@@ -115,11 +115,15 @@ impl Member {
         loop {
             let mut ran = false;
             for index in (first..self.count).chain(0..first) {
-                ran |= self.in_gang(index, (launch, worker, cluster), |cx| cx.run_gang())?;
+                if !self.gangs[index].frames.is_empty() {
+                    ran |= self.in_gang(index, (launch, worker, cluster), |cx| cx.run_gang())?;
+                }
             }
             let gangs = &self.gangs[..self.count];
             if gangs.iter().all(|gang| gang.frames.is_empty()) || launch.is_stopped() {
-                self.in_gang(0, (launch, worker, cluster), race::report_aliases);
+                if launch.races.is_some() {
+                    self.in_gang(0, (launch, worker, cluster), race::report_aliases);
+                }
                 return Ok(Status::Finished);
             }
             if dice.as_mut().is_some_and(|dice| dice.bool()) {

@@ -68,7 +68,9 @@ impl<'a> Cx<'a> {
 
     #[inline(always)]
     pub fn write_affine<R: Raw>(&mut self, out: Value, affine: Affine) {
-        let affine = Affine { base: R::truncate(affine.base).into(), step: R::truncate(affine.step).into() };
+        let cut = |bits| -> u64 { R::truncate(bits).into() };
+        let shift = if cut(affine.jump) == 0 { 0 } else { affine.shift };
+        let affine = Affine { base: cut(affine.base), step: cut(affine.step), jump: cut(affine.jump), shift };
         if self.must_blend(out) {
             self.registers.blend_affine::<R>(out.slot, affine, self.mask);
         } else {

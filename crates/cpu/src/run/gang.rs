@@ -43,14 +43,15 @@ pub struct Frame {
 }
 
 #[derive(Default)]
+#[expect(clippy::vec_box, reason = "frames are large, and move between the two lists")]
 pub struct Gang {
     pub index: usize,
     /// Callees come after their callers.
-    pub frames: Vec<Frame>,
+    pub frames: Vec<Box<Frame>>,
     /// The function that last had each frame serial.
     pub serials: Vec<FunctionId>,
     last_serial: u32,
-    spare: Vec<Frame>,
+    spare: Vec<Box<Frame>>,
     /// The lanes that have stepped aside in this round.
     pub yielded: Mask,
     /// How many of its operations have had a guilty lane.
@@ -66,6 +67,22 @@ pub struct Gang {
 }
 
 impl Frame {
+    fn new(function: FunctionId) -> Box<Frame> {
+        Box::new(Frame {
+            function,
+            caller: None,
+            lanes: 0,
+            serial: 0,
+            locals: None,
+            choices: Vec::new(),
+            trail: None,
+            registers: Registers::default(),
+            groups: Vec::new(),
+            calling: 0,
+            recursion_bytes: 0,
+        })
+    }
+
     pub(super) fn park(&mut self, block: BlockId, mask: Mask) {
         if mask == 0 {
             return;
@@ -88,7 +105,7 @@ impl Frame {
 
 impl Gang {
     pub fn start(&mut self, launch: &Launch, index: usize, code: &Code, lanes: Mask) -> Result<(), Error> {
-        self.spare.append(&mut self.frames);
+        self.spare.extend(self.frames.drain(..));
         (self.index, self.yielded, self.last_serial, self.faults) = (index, 0, 0, 0);
         self.serials.clear();
         (self.choosing, self.at_heap, self.leash) = (0, (0, 0), Leash::default());
@@ -118,38 +135,26 @@ impl Gang {
         caller: Option<Caller>,
         recursion_bytes: u64,
     ) -> Result<(), Error> {
-        let (mut registers, mut groups, mut locals) =
-            self.spare.pop().map(|old| (old.registers, old.groups, old.locals)).unwrap_or_default();
-        registers.prepare(code, lanes);
-        groups.clear();
-        groups.push((0, lanes));
-        let mut serial = 0;
+        let mut frame = self.spare.pop().unwrap_or_else(|| Frame::new(code.function));
+        (frame.function, frame.caller, frame.lanes, frame.serial) = (code.function, caller, lanes, 0);
+        (frame.trail, frame.calling, frame.recursion_bytes) = (None, 0, recursion_bytes);
+        frame.registers.prepare(code, lanes);
+        frame.choices.clear();
+        frame.groups.clear();
+        frame.groups.push((0, lanes));
         if code.frame_size > 0 {
             let full = || Error::Resources("its stack frames take more memory than the CPU engine can get".into());
-            if locals.as_ref().is_none_or(|(_, room)| *room < code.frame_size) {
+            if frame.locals.as_ref().is_none_or(|(_, room)| *room < code.frame_size) {
                 let settles = launch.kernel.layout.follows_undefined().then_some(Settles::Never);
                 let store = Store::new(u64::from(code.frame_size) * LANES as u64, settles).ok_or_else(full)?;
-                locals = Some((store, code.frame_size));
+                frame.locals = Some((store, code.frame_size));
             }
             let offset = |lane: u32| (lane * code.frame_size) as usize;
             let used = offset(lanes.trailing_zeros())..offset(LANES as u32 - lanes.leading_zeros());
-            locals.as_ref().inspect(|(store, _)| store.renew(used));
-            serial = self.next_serial(code.function).ok_or_else(full)?;
+            frame.locals.as_ref().inspect(|(store, _)| store.renew(used));
+            frame.serial = self.next_serial(code.function).ok_or_else(full)?;
         }
-        let function = code.function;
-        self.frames.push(Frame {
-            function,
-            caller,
-            lanes,
-            serial,
-            locals,
-            choices: Vec::new(),
-            trail: None,
-            registers,
-            groups,
-            calling: 0,
-            recursion_bytes,
-        });
+        self.frames.push(frame);
         Ok(())
     }
 
@@ -166,7 +171,8 @@ impl Gang {
     pub(super) fn drop_empty_frames(&mut self, from: usize) {
         for index in (from..self.frames.len()).rev() {
             if self.frames[index].lanes == 0 {
-                self.spare.push(self.frames.remove(index));
+                let is_last = index + 1 == self.frames.len();
+                self.spare.push(if is_last { self.frames.swap_remove(index) } else { self.frames.remove(index) });
                 let callers = self.frames[index..].iter_mut().filter_map(|frame| frame.caller.as_mut());
                 callers.filter(|caller| caller.frame > index).for_each(|caller| caller.frame -= 1);
             }

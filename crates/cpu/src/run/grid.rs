@@ -193,6 +193,7 @@ fn deadlock_of(mut groups: Vec<Waiting>) -> Option<Fault> {
 }
 
 impl Launch {
+    #[inline]
     pub fn code(&self, function: FunctionId) -> Result<&Code, Error> {
         self.kernel.code(function).ok_or_else(|| Error::Undefined(self.kernel.module().function(function).name.clone()))
     }

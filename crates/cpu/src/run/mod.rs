@@ -1,5 +1,6 @@
 //! Runs launches: clusters on workers, blocks in a cluster, gangs in a block, groups of lanes in a gang.
 
+mod affine;
 mod block;
 mod calls;
 mod cluster;
@@ -15,6 +16,7 @@ pub mod simd;
 mod stalemate;
 pub mod sync;
 
+pub use affine::Affine;
 pub use block::ThreadBlock;
 pub use cluster::{Cluster, Resident};
 pub use context::Cx;
@@ -22,7 +24,7 @@ pub use gang::{Frame, Gang};
 pub use grid::{
     BLOCKS_PER_MULTIPROCESSOR, Launch, MOST_IN_CLUSTER, MULTIPROCESSORS, Runner, THREADS_PER_MULTIPROCESSOR,
 };
-pub use registers::{Affine, LANE_BITS, Raw, Registers, Row, select};
+pub use registers::{LANE_BITS, Raw, Registers, Row, select};
 
 pub use self::core::Worker;
 

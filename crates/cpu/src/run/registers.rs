@@ -1,12 +1,12 @@
 //! A frame's registers, for all lanes of a gang.
 //!
-//! Most values are the same in every lane, or grow by a fixed step from lane to lane. Such a register is only its
+//! Most values are the same in every lane, or follow a simple rule from lane to lane. Such a register is only its
 //! [`Affine`] form, and its lanes are written out when an operation first needs them.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::simd::shared;
-use super::{LANES, Mask, WARPS, warps};
+use super::{Affine, LANES, Mask, WARPS, warps};
 use crate::code::{Class, Code, Value};
 use crate::memory::PATTERN;
 use crate::undefined::Taints;
@@ -42,24 +42,6 @@ macro_rules! raw {
     )*};
 }
 raw!(u32: WARPS, Narrow; u64: WARPS / 2, Wide;);
-
-/// `base + lane * step`, wrapping at the register's width. Both are zero-extended from that width.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Affine {
-    pub base: u64,
-    pub step: u64,
-}
-
-impl Affine {
-    pub fn uniform(base: u64) -> Affine {
-        Affine { base, step: 0 }
-    }
-
-    #[inline(always)]
-    pub fn at(self, lane: usize) -> u64 {
-        self.base.wrapping_add(self.step.wrapping_mul(lane as u64))
-    }
-}
 
 #[derive(Clone, Copy, Default)]
 struct Shape {
@@ -140,7 +122,7 @@ impl Registers {
 
     #[inline(always)]
     pub fn uniform(&self, value: Value) -> Option<u64> {
-        self.affine(value).filter(|affine| affine.step == 0).map(|affine| affine.base)
+        self.affine(value).filter(|affine| affine.is_uniform()).map(|affine| affine.base)
     }
 
     #[inline(always)]
@@ -215,11 +197,17 @@ impl Registers {
         if std::mem::replace(&mut shape.has_lanes, true) {
             return;
         }
-        let (mut value, step) = (R::truncate(shape.affine.base), R::truncate(shape.affine.step));
-        let first = slot as usize * R::ROWS_PER_SLOT * 32;
-        for lane in &mut bytemuck::cast_slice_mut::<_, R>(&mut self.storage)[first..first + LANES] {
+        let (affine, first) = (shape.affine, slot as usize * R::ROWS_PER_SLOT * 32);
+        let (mut value, step) = (R::truncate(affine.base), R::truncate(affine.step));
+        let lanes = &mut bytemuck::cast_slice_mut::<_, R>(&mut self.storage)[first..first + LANES];
+        for lane in &mut *lanes {
             *lane = value;
             value = value.add(step);
+        }
+        if affine.jump != 0 {
+            for (index, lane) in (0u32..).zip(lanes) {
+                *lane = lane.add(R::truncate(affine.jump.wrapping_mul((index >> (affine.shift % 32)).into())));
+            }
         }
     }
 
@@ -271,7 +259,9 @@ impl Registers {
     pub fn digest(&self, hasher: &mut impl std::hash::Hasher) {
         hasher.write(bytemuck::cast_slice(&self.storage));
         hasher.write(bytemuck::cast_slice(&self.predicates));
-        self.shapes.iter().for_each(|shape| hasher.write(bytemuck::bytes_of(&[shape.affine.base, shape.affine.step])));
+        for Shape { affine, .. } in &self.shapes {
+            hasher.write(bytemuck::bytes_of(&[affine.base, affine.step, affine.jump, affine.shift.into()]));
+        }
     }
 
     /// Copies a wide value from another frame. Without `keep`, the slot's other lanes may be lost.

@@ -212,13 +212,13 @@ impl Rendezvous {
         }
         let count =
             |of: &dyn Fn(usize) -> Mask| (0..self.gangs.len()).map(|at| (of(at) & whole[at]).count_ones()).sum();
-        let tally = Tally {
-            threads: count(&|gang| barrier.arrived[gang]),
-            votes: count(&|gang| barrier.votes[gang]),
-            least: count(&|gang| barrier.votes[gang] & !barrier.doubtful[gang]),
-            most: count(&|gang| barrier.votes[gang] | barrier.doubtful[gang]),
-            origin: barrier.origin,
-        };
+        let mut tally =
+            Tally { threads: count(&|gang| barrier.arrived[gang]), origin: barrier.origin, ..Tally::default() };
+        if barrier.votes.iter().chain(&barrier.doubtful).any(|&lanes| lanes != 0) {
+            tally.votes = count(&|gang| barrier.votes[gang]);
+            tally.least = count(&|gang| barrier.votes[gang] & !barrier.doubtful[gang]);
+            tally.most = count(&|gang| barrier.votes[gang] | barrier.doubtful[gang]);
+        }
         if let Some(meetings) = &mut self.meetings {
             meetings.push_back(Meeting::Barrier { id: self.barriers[index].0, members: whole });
         }
