@@ -15,7 +15,7 @@ use crate::memory::parts::Parts;
 use crate::memory::{Tracking, What, Window};
 use crate::probe::Observer;
 use crate::race::Footprints;
-use crate::run::Runner;
+use crate::run::{Runner, Sight, Vigil};
 use crate::undefined::Origins;
 use crate::{Error, Home, Program, Seat, Texture};
 
@@ -64,6 +64,8 @@ pub struct Outcome {
     pub error: Option<Error>,
     /// A limit has made the race check forget accesses that could have been part of a race.
     pub has_dropped_history: bool,
+    /// [`Device::halt`] has ended it. Faults say where its threads were.
+    pub is_halted: bool,
     /// What the kernel has queued, in the order in which it is to run.
     pub children: Vec<Child>,
 }
@@ -94,6 +96,7 @@ pub(crate) struct State {
     pub origins: Mutex<Origins>,
     /// Held while a strong access and its shadow must seem one.
     pub shadow_turn: Mutex<()>,
+    pub vigil: Vigil,
 }
 
 pub struct Device {
@@ -127,6 +130,7 @@ impl Device {
             textures: RwLock::default(),
             origins: Mutex::default(),
             shadow_turn: Mutex::default(),
+            vigil: Vigil::default(),
         });
         Device { state, runner: Mutex::new(Runner::new(options.seed, observer)), programs: AtomicU32::new(0) }
     }
@@ -254,6 +258,16 @@ impl Device {
             .kernel(kernel)
             .and_then(run)
             .unwrap_or_else(|error| Outcome { error: Some(error), ..Outcome::default() })
+    }
+
+    /// The launch that another thread is running, if any. It brings itself up to date for the next look.
+    pub fn look(&self) -> Option<Sight> {
+        self.state.vigil.look()
+    }
+
+    /// Ends the launch with this [`Sight::number`], if it is still running.
+    pub fn halt(&self, number: u64) {
+        self.state.vigil.halt(number);
     }
 
     pub fn limit(&self, device: usize, limit: Limit) -> u64 {

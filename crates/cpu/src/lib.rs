@@ -31,7 +31,7 @@ pub use children::Child;
 pub use device::{Device, Limit, MemoryKind, Options, Outcome, Work};
 pub use peers::{DeviceSet, Home, Seat};
 pub use program::{Program, Resources};
-pub use run::{BLOCKS_PER_MULTIPROCESSOR, MOST_IN_CLUSTER, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
+pub use run::{BLOCKS_PER_MULTIPROCESSOR, MOST_IN_CLUSTER, MULTIPROCESSORS, Sight, THREADS_PER_MULTIPROCESSOR};
 pub use stand_in::{COMPUTED, DEFINED};
 pub use texture::{Addressing, ChannelKind, Sampler, TexelFormat, Texture};
 pub use transfer::Transferred;

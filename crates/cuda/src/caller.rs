@@ -11,7 +11,7 @@ use host::{DriverError, Failure, Progress, Stack};
 
 use crate::abi::{Id, Layer, Out, Text, id};
 use crate::error::{self, Result};
-use crate::{process, stack};
+use crate::{process, stack, watch};
 
 /// What is known about the failure of the call in progress.
 #[derive(Default)]
@@ -100,7 +100,9 @@ pub fn within(id: Id, body: impl FnOnce() -> Result) -> Result {
         return body();
     }
     OUTERMOST.set(Some(id));
+    watch::call_began();
     let result = body();
+    watch::call_ended();
     let diagnosis = take_diagnosis();
     if let Err(error) = result {
         report(id, error, *diagnosis.unwrap_or_default());
@@ -157,6 +159,10 @@ fn report(id: Id, error: DriverError, diagnosis: Diagnosis) {
     }
     let (name, description) = describe(id, error);
     let failure = Failure { error, name, description, reason: diagnosis.reason, kernel: diagnosis.kernel };
+    if crate::fork::is_child() {
+        let sender = process::sender().filter(|_| process::is_checking());
+        return sender.into_iter().for_each(|sender| _ = sender.finding(failure.finding(&Program)));
+    }
     let mut session = process::session();
     if error.is_sticky() {
         // The engine may know what killed the kernel.

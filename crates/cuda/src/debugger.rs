@@ -19,6 +19,10 @@ static STUB: LazyLock<Option<Arc<Stub>>> = LazyLock::new(|| {
     Stub::attach(process::settings().run.as_ref()?, services)
 });
 
+pub fn is_attached() -> bool {
+    STUB.is_some()
+}
+
 pub fn observer() -> Option<Box<dyn cpu::probe::Observer>> {
     STUB.as_ref().map(Stub::observer)
 }

@@ -15,6 +15,7 @@ mod compilers;
 mod debugger;
 mod driver;
 mod error;
+mod fork;
 mod hooks;
 mod launch_rules;
 #[cfg(test)]
@@ -25,3 +26,4 @@ mod python;
 mod runtime;
 mod source;
 mod stack;
+mod watch;

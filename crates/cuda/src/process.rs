@@ -90,12 +90,36 @@ pub fn session_within(time: Duration) -> Option<MutexGuard<'static, Session>> {
     SESSION.get()?.try_lock_for(time)
 }
 
+/// Like [`started_session`], unless it is held.
+pub fn free_session() -> Option<MutexGuard<'static, Session>> {
+    SESSION.get()?.try_lock()
+}
+
+/// The threads that `start` makes take none of the program's signals, which it may be blocking in order to wait for.
+pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    // SAFETY: zero is a valid set, and each call only reads or writes the sets that it is given.
+    let before = unsafe {
+        let [mut all, mut before]: [libc::sigset_t; 2] = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        for own_fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
+            libc::sigdelset(&mut all, own_fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
+        before
+    };
+    let result = start();
+    // SAFETY: this is the set that the thread had.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+    result
+}
+
 fn new_session() -> Session {
     let sender = SENDER.clone().unwrap_or_else(|| fatal("there is no run to report to", USE_THE_COMMAND));
     let rewrites = is_checking() && settings().engine == wire::Engine::Gpu;
     let engine: Box<dyn Engine> = if rewrites {
         // SAFETY: the lookup gives the backend's entry of each name, or null.
         let engine = caller::quietly(|| unsafe { gpu::GpuEngine::new(abi::backend_by_name, checks()) });
+        let engine = engine.map(|engine| engine.with_halting(settings().timeout.is_some()));
         Box::new(engine.unwrap_or_else(|reason| {
             fatal(format!("the GPU engine cannot start: {reason}"), "update NVIDIA's driver, or use `--engine cpu`")
         }))
@@ -139,19 +163,19 @@ pub fn fatal(message: impl Into<String>, cure: impl Into<String>) -> ! {
         die_unheard(&message, &cure);
     }
     send(&Event::Fatal { message, cure, test: None });
-    exit()
+    exit(FAILURE_STATUS)
 }
 
 fn die_unheard(message: &str, cure: &str) -> ! {
     eprintln!("warpgrind: error: {message}\nhelp: {cure}");
-    exit()
+    exit(FAILURE_STATUS)
 }
 
 /// Keeps what the program has printed. Its exit handlers would call back into a library that has given up.
-fn exit() -> ! {
+pub fn exit(status: i32) -> ! {
     // SAFETY: a null stream stands for all of them, and ending the process has no precondition.
     unsafe {
         libc::fflush(std::ptr::null_mut());
-        libc::_exit(FAILURE_STATUS)
+        libc::_exit(status)
     }
 }

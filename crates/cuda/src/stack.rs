@@ -51,6 +51,10 @@ pub fn capture() -> Stack {
 pub fn capture_native() -> Stack {
     let marker = 0u8;
     let stack_pointer = std::hint::black_box(&raw const marker) as usize;
+    if crate::fork::is_child() {
+        // A thread that the child lacks may hold the lock.
+        return frames(&unwind().iter().map(|frame| frame.address).collect::<Vec<_>>());
+    }
     let mut stacks = STACKS.lock();
     let memos = stacks.memos.get(&stack_pointer).map_or(&[][..], Vec::as_slice);
     if let Some(memo) = memos.iter().find(|memo| memo.returns.iter().all(Return::is_in_place)) {

@@ -77,6 +77,7 @@ enum Cause : u32 {
   UNDEFINED = 16,
   ABSENT_SOURCE,  // The address is the number of the shuffle.
   GLOBALIZED = 24,  // No fault. The address is the size of a variable that came from the heap.
+  HALTED,           // No fault. The host has told the thread to stop.
   DATA_RACE = 32,  // From here on, a place is a spot and then the other side's.
   LOCKSTEP_EXCHANGE,
   STREAM_RACE,
@@ -139,6 +140,7 @@ struct State {
   u32 failed_launch;
   u32 held, next_held;
   u32 quarantine[QUARANTINE];  // One more than a slot of `heap`, or 0.
+  u32 is_halted;               // The host sets it when a launch is overdue.
   Refusal refusals[REFUSALS];
 };
 

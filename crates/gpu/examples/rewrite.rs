@@ -20,7 +20,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let coverage = &Coverage::Rivalled(Vec::new());
     print!(
         "{}",
-        rewrite(&Request { module: &module, kernels: &kernels, functions: &[], target, checks, coverage })?.text
+        rewrite(&Request {
+            module: &module,
+            kernels: &kernels,
+            functions: &[],
+            target,
+            checks,
+            can_halt: false,
+            coverage
+        })?
+        .text
     );
     Ok(())
 }

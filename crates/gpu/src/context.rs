@@ -117,6 +117,19 @@ impl Context {
         found
     }
 
+    /// Like [`Self::collect`], but hands nothing over and never calls the driver.
+    pub fn peek(&self) -> impl Iterator<Item = Fault> {
+        let shortage = |sample: &Sample| heap::shortage(self.heap.as_ref(), &self.names, sample, &[]);
+        self.faults.peek().filter_map(move |tally| match &self.races {
+            Some(races) if Races::reports(&tally) => races.peek(&self.names, &tally),
+            _ => self.names.fault(&tally, shortage),
+        })
+    }
+
+    pub fn halt(&self, device: &Device) -> Result<()> {
+        self.set(device, offset_of!(State, is_halted), 1u32)
+    }
+
     pub fn add(&mut self, object: Object) {
         self.races.iter_mut().for_each(|races| races.works.allocated(object.start));
         for displaced in self.table.insert(object) {

@@ -35,6 +35,7 @@ const NO_SHARED_SHADOW: &str = "some launches had no room for a shadow of their 
 
 pub struct GpuEngine {
     checks: Checks,
+    can_halt: bool,
     driver: Driver,
     memory: Memory,
     /// By context and module.
@@ -51,7 +52,12 @@ impl GpuEngine {
         // SAFETY: the caller's promise is the one that the driver needs.
         let driver = unsafe { Driver::new(lookup) }.map_err(|name| format!("the CUDA driver has no `{name}`"))?;
         let (programs, noted, notes) = Default::default();
-        Ok(GpuEngine { checks, driver, memory: Memory::new(checks), programs, noted, notes })
+        Ok(GpuEngine { checks, can_halt: false, driver, memory: Memory::new(checks), programs, noted, notes })
+    }
+
+    /// Makes loops a little slower, so that [`Engine::halt`] can stop them.
+    pub fn with_halting(self, can_halt: bool) -> Self {
+        Self { can_halt, ..self }
     }
 
     fn note_once(&mut self, note: &'static str) {
@@ -63,7 +69,7 @@ impl GpuEngine {
         let Entry::Vacant(entry) = self.programs.entry((module.context, module.handle)) else { return Ok(()) };
         let device = self.driver.enter(module.context)?;
         let context = self.memory.context(&device, module.context)?;
-        let program = entry.insert(Program::new(&device, context, module, self.checks)?);
+        let program = entry.insert(Program::new(&device, context, module, self.checks, self.can_halt)?);
         let variables: Vec<_> = program.variables.objects(&module.ptx).collect();
         context
             .names
@@ -281,6 +287,17 @@ impl Engine for GpuEngine {
         }
         let contexts = self.memory.contexts.iter_mut();
         contexts.flat_map(|(&handle, context)| context.collect(|| self.driver.enter(handle), progress)).collect()
+    }
+
+    fn peek(&mut self) -> Vec<Fault> {
+        self.memory.contexts.values().flat_map(|context| context.peek()).collect()
+    }
+
+    fn halt(&mut self, context: Handle) {
+        if let Some(own) = self.memory.contexts.get(&context) {
+            // Without the word, no thread says where it is, and the report says so.
+            _ = self.driver.enter(context).and_then(|device| own.halt(&device));
+        }
     }
 
     fn take_note(&mut self) -> Option<String> {

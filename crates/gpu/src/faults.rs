@@ -69,6 +69,12 @@ impl Faults {
         Ok(tallies)
     }
 
+    /// One access for each place that has never been handed over. Makes no call to the driver.
+    pub fn peek(&self) -> impl Iterator<Item = Tally> {
+        let published = (self.next..TALLIES).map_while(|index| self.notices.published(index));
+        published.filter(|notice| !self.counted.contains_key(&notice.tally)).map(|notice| combine(notice.sample, None))
+    }
+
     /// What has not been handed over. `tallies` is empty if the context is dead; each notice then counts once.
     pub fn take(&mut self, tallies: &[Tally]) -> Vec<Tally> {
         while self.notices(self.next, 1).next().is_some() {
@@ -159,6 +165,7 @@ impl Names {
             cause::NULL_POINTER => Cause::NullPointer,
             cause::WILD_POINTER => Cause::WildPointer,
             cause::GLOBALIZED => Cause::Globalized { size: sample.address },
+            cause::HALTED => Cause::Halted,
             cause::INVALID_FREE => Cause::InvalidFree,
             cause::TRAP if sample.address == BREAKPOINT => Cause::Breakpoint,
             cause::TRAP => Cause::Trap { assertion: self.variable(sample.address).map(string_in) },

@@ -147,6 +147,7 @@ pub mod cause {
     pub const UNDEFINED: u32 = 16;
     pub const ABSENT_SOURCE: u32 = 17;
     pub const GLOBALIZED: u32 = 24;
+    pub const HALTED: u32 = 25;
 }
 
 pub mod home {
@@ -218,7 +219,7 @@ pub struct State {
     held: u32,
     next_held: u32,
     quarantine: [u32; QUARANTINE],
-    unused: u32,
+    pub is_halted: u32,
     pub refusals: [Refusal; REFUSALS],
 }
 

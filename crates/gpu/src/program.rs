@@ -29,6 +29,7 @@ pub struct Program {
     pub kernels: FxHashMap<Variant, Result<Kernel, String>>,
     variants: Variants,
     checks: Checks,
+    can_halt: bool,
     shadows: VariableShadows,
     loaded: Vec<Handle>,
     has_built_group: bool,
@@ -48,6 +49,7 @@ impl Program {
         context: &mut Context,
         module: &LoadedModule,
         checks: Checks,
+        can_halt: bool,
     ) -> driver::Result<Program> {
         let variables = Variables::locate(device, context.stream, module)?;
         let shadows =
@@ -60,6 +62,7 @@ impl Program {
             kernels,
             variants,
             checks,
+            can_halt,
             shadows,
             loaded,
             has_built_group: false,
@@ -183,6 +186,7 @@ impl Program {
             functions,
             target: context.target,
             checks: self.checks,
+            can_halt: self.can_halt,
             coverage,
         })?;
         let checked = device.load(&rewritten.text).map_err(Error::Compile)?;

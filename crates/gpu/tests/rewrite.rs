@@ -25,6 +25,7 @@ fn rewrite_with(text: String, checks: Checks) -> Result<Rewritten, Error> {
         kernels: &kernels,
         functions: &[],
         checks,
+        can_halt: false,
         coverage: &Coverage::Everything,
         target: Target { arch: 90, driver_version: 13000 },
     })

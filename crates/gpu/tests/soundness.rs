@@ -146,7 +146,9 @@ fn with_checks(text: String) -> String {
     let kernels: Vec<_> = module.kernels().map(|kernel| (kernel, 255)).collect();
     let (target, checks) = (Target { arch: 90, driver_version: 13000 }, Checks { uninit: true, ..Checks::MEMORY });
     let coverage = &Coverage::Everything;
-    rewrite(&Request { module: &module, kernels: &kernels, functions: &[], target, checks, coverage }).unwrap().text
+    rewrite(&Request { module: &module, kernels: &kernels, functions: &[], target, checks, can_halt: false, coverage })
+        .unwrap()
+        .text
 }
 
 /// Each thread's result, and the mask of its undefined bits.

@@ -275,6 +275,15 @@ pub trait Engine: Send {
     /// The faults that have not been handed over yet.
     fn collect(&mut self, progress: Progress) -> Vec<Fault>;
 
+    /// Some of those, as far as a running kernel has made them known. They are still handed over later. Any thread may
+    /// ask, with no context current.
+    fn peek(&mut self) -> Vec<Fault> {
+        Vec::new()
+    }
+
+    /// Tells the context's running threads to stop for good. Those that hear it give a [`crate::Cause::Halted`].
+    fn halt(&mut self, _context: Handle) {}
+
     /// Something to tell the user, once, about what `collect` has had to leave out.
     fn take_note(&mut self) -> Option<String> {
         None

@@ -121,6 +121,8 @@ pub enum Cause {
     },
     /// `brkpt`, with no debugger to stop at it. It is no finding.
     Breakpoint,
+    /// `count` threads were here when their launch was halted. It is no finding by itself.
+    Halted,
     /// For `Usage::Address`, the fault's access says what sort it was; its address means nothing.
     Uninitialized {
         usage: Usage,

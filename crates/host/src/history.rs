@@ -82,6 +82,10 @@ impl History {
         }
     }
 
+    pub fn latest_launch(&self) -> Option<&LaunchRecord> {
+        self.recent.iter().rev().find_map(Work::launch)
+    }
+
     /// Whether `first` was issued before `second`.
     pub fn is_earlier(&self, first: WorkId, second: WorkId) -> bool {
         self.last.wrapping_sub(first) > self.last.wrapping_sub(second)

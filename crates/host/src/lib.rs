@@ -33,7 +33,7 @@ pub use race::*;
 pub use report::wire::{Checks, MOST_DEVICES};
 pub use rows::Rows;
 pub use session::{
-    Caller, Closing, Deallocator, Failure, FreeVerdict, Mark, Options, Request, Session, Side, Span, Stack,
+    Caller, Closing, Deallocator, Failure, FreeVerdict, Mark, Options, Overdue, Request, Session, Side, Span, Stack,
 };
 pub use undefined::*;
 pub use wording::variable_name;

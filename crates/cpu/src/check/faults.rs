@@ -95,6 +95,22 @@ impl Faults {
         other.tallies.into_iter().for_each(|(key, tally)| self.insert(key, tally));
     }
 
+    /// Later faults still count as later.
+    pub fn take(&mut self) -> Faults {
+        Faults { tallies: std::mem::take(&mut self.tallies), ..Faults::default() }
+    }
+
+    /// What [`Self::finish`] would give now, in the order in which it happened. Leaves no trace.
+    pub fn so_far(&self, origins: &Mutex<Origins>) -> Vec<Fault> {
+        let (mut all, mut sources): (Vec<_>, _) = (self.tallies.iter().collect(), rustc_hash::FxHashSet::default());
+        all.sort_by_key(|(_, tally)| tally.first);
+        all.retain(|((_, sort), _)| match *sort {
+            Sort::Undefined(source) => !origins.lock().is_reported(source) && sources.insert(source),
+            _ => true,
+        });
+        all.iter().map(|(_, tally)| tally.so_far()).collect()
+    }
+
     fn insert(&mut self, key: Key, tally: Tally) {
         match self.tallies.entry(key) {
             Entry::Vacant(entry) => drop(entry.insert(tally)),

@@ -116,6 +116,9 @@ impl Member {
             let mut ran = false;
             for index in (first..self.count).chain(0..first) {
                 if !self.gangs[index].frames.is_empty() {
+                    if launch.device.vigil.attend(launch, worker) {
+                        return Ok(Status::Busy);
+                    }
                     ran |= self.in_gang(index, (launch, worker, cluster), |cx| cx.run_gang())?;
                 }
             }
@@ -166,6 +169,10 @@ impl Member {
             self.in_gang(0, (launch, worker, cluster), waits::derail);
         }
         any
+    }
+
+    pub fn report_places(&mut self, launch: &Launch, worker: &mut Worker, cluster: &mut Cluster) {
+        (0..self.count).for_each(|index| self.in_gang(index, (launch, worker, cluster), super::vigil::report_places));
     }
 
     pub fn report_deadlock(&mut self, launch: &Launch, worker: &mut Worker, cluster: &mut Cluster) {

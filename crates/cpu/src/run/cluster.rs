@@ -115,6 +115,10 @@ impl Resident {
         Ok(())
     }
 
+    pub fn report_places(&mut self, launch: &Launch, worker: &mut Worker) {
+        self.members.iter_mut().for_each(|member| member.report_places(launch, worker, &mut self.cluster));
+    }
+
     pub fn report_deadlock(&mut self, launch: &Launch, worker: &mut Worker) {
         let exited = self.cluster.exited;
         for member in self.members.iter_mut().filter(|member| exited >> member.block.rank & 1 == 0) {

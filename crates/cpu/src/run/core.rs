@@ -44,6 +44,9 @@ pub struct Worker {
     /// What each block printed.
     pub output: Vec<(u64, Vec<u8>)>,
     pub(crate) probe: Option<Box<Probe>>,
+    /// The last call of the device's vigil that it has answered, and whether that has told it to stop.
+    pub answered: u64,
+    pub is_halted: bool,
 }
 
 #[derive(Default)]
@@ -58,6 +61,10 @@ impl Core {
     /// Runs blocks of the launch until none is left.
     pub fn work(&mut self, launch: &Launch) {
         self.show(launch, &[None]).and_then(|_| self.run_blocks(launch)).unwrap_or_else(|error| launch.give_up(error));
+        if std::mem::take(&mut self.worker.is_halted) {
+            self.residents.iter_mut().for_each(|resident| resident.report_places(launch, &mut self.worker));
+            launch.note_halt();
+        }
         self.worker.probe.iter_mut().for_each(|probe| probe.finish());
         self.spare.extend(self.residents.drain(..));
         self.spare.truncate(2);
@@ -67,7 +74,7 @@ impl Core {
     fn run_blocks(&mut self, launch: &Launch) -> Result<(), Error> {
         let (mut mine, mut idle_turns, mut waiting_since, mut is_exhausted) = (0..0, 0, None, false);
         let mut watchdog = launch.races.as_ref().map(|_| launch.stalemate.join());
-        while !launch.is_stopped() {
+        while !launch.is_stopped() && !self.worker.is_halted {
             // When all blocks here only poll, the one that they wait for may not have started.
             let is_stuck = idle_turns > if launch.geometry.cooperative { 0 } else { PATIENCE };
             let is_wanted =

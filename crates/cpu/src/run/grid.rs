@@ -67,6 +67,7 @@ struct Results {
     /// The threads of a deadlock.
     waiting: Vec<Waiting>,
     has_gaps: bool,
+    is_halted: bool,
     output: Vec<(u64, Vec<u8>)>,
     errors: Vec<u8>,
     failure: Option<DriverError>,
@@ -134,6 +135,7 @@ impl Runner {
             has_faults: AtomicBool::new(false),
             results: Mutex::default(),
         };
+        device.vigil.begin(&launch);
         let mut results = match self.pool.as_ref().filter(|_| launch.clusters > 1) {
             Some(pool) => {
                 let launch = Arc::new(launch);
@@ -145,6 +147,7 @@ impl Runner {
                 launch.take_results()
             }
         };
+        device.vigil.end();
         // SAFETY: `objects` has kept them all live.
         unsafe { std::mem::take(&mut results.touched).settle() };
         drop(objects);
@@ -178,6 +181,7 @@ impl Results {
             failure: self.failure,
             error: self.error,
             has_dropped_history: self.has_gaps,
+            is_halted: self.is_halted,
         }
     }
 }
@@ -227,6 +231,18 @@ impl Launch {
             results.footprint.merge(std::mem::take(&mut worker.races.footprint));
             results.output.append(&mut worker.output);
         }
+    }
+
+    /// How many blocks have been handed out, and the faults of this core and of those that have answered before.
+    pub(super) fn so_far(&self, worker: &mut Worker) -> (u64, Vec<Fault>) {
+        let faults = &mut self.results.lock().faults;
+        faults.merge(worker.faults.take());
+        let begun = self.next_cluster.load(Relaxed).min(self.clusters) * self.cluster_size as u64;
+        (begun, faults.so_far(&self.device.origins))
+    }
+
+    pub(super) fn note_halt(&self) {
+        self.results.lock().is_halted = true;
     }
 
     /// Adds threads to those of a deadlock, unless that is the consequence of a fault.

@@ -15,6 +15,7 @@ mod shared;
 pub mod simd;
 mod stalemate;
 pub mod sync;
+mod vigil;
 
 pub use affine::Affine;
 pub use block::ThreadBlock;
@@ -25,6 +26,7 @@ pub use grid::{
     BLOCKS_PER_MULTIPROCESSOR, Launch, MOST_IN_CLUSTER, MULTIPROCESSORS, Runner, THREADS_PER_MULTIPROCESSOR,
 };
 pub use registers::{LANE_BITS, Raw, Registers, Row, select};
+pub use vigil::{Sight, Vigil};
 
 pub use self::core::Worker;
 

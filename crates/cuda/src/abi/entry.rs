@@ -4,7 +4,7 @@ use host::{DriverError, Handle};
 
 use super::{Address, Copy3d, Id, In, Layer, Variant, id};
 use crate::error::{self, Result};
-use crate::{caller, process, runtime};
+use crate::{caller, fork, process, runtime};
 
 /// Enough for `cuTensorMapEncodeIm2col`'s fifteen parameters, and for the 64-byte struct that `cuIpcOpenMemHandle` is passed on
 /// the stack, after the six words in registers.
@@ -74,6 +74,8 @@ pub(crate) use entries;
 
 /// Runs a body in its role, and gives its status.
 pub fn run(role: Role, id: Id, body: &dyn Fn() -> Result) -> usize {
+    let refusal = || Err(caller::because(crate::error::NOT_INITIALIZED, fork::REASON));
+    let body = if fork::refuses(id) { &refusal } else { body };
     let result = caller::within(id, || match role {
         Role::Driver => body(),
         Role::Runtime => runtime::serve(body),

@@ -43,6 +43,10 @@ signatures! {
     cuStreamGetCtx(stream: Handle, context: Out<Handle>);
     cuStreamCreate(stream: Out<Handle>, flags: u32);
     cuStreamSynchronize(stream: Handle);
+    cuStreamQuery(stream: Handle);
+    cuStreamWriteValue32_v2(stream: Handle, address: u64, value: u32, flags: u32);
+    cuMemHostAlloc(pointer: Out<usize>, size: usize, flags: u32);
+    cuMemHostGetDevicePointer_v2(address: Out<u64>, pointer: usize, flags: u32);
     cuMemcpyDtoHAsync_v2(to: u64, from: u64, size: u64, stream: Handle);
     cuMemcpy3D_v2(copy: In<Copy3d>);
     cuMemcpy3DAsync_v2(copy: In<Copy3d>, stream: Handle);

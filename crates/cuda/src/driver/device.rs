@@ -1,14 +1,13 @@
 //! The driver itself, and its devices.
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use host::{DriverError, Handle};
 
 use super::{State, VERSION, arch, attributes, census, memory, state};
 use crate::abi::{Entry, Out, Text, entries, fetch};
 use crate::error::{self, INVALID_DEVICE, INVALID_VALUE, NO_DEVICE, NOT_INITIALIZED, Result};
-use crate::{caller, process, stack};
+use crate::{caller, fork, process, stack};
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuInit => init,
@@ -48,8 +47,6 @@ const NAME: &str = "warpgrind virtual GPU";
 const BUS: u32 = 33;
 const LINEAR_TEXTURE_WIDTH: u32 = 69;
 
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
-
 pub(super) fn started() -> Result {
     state().check_started()
 }
@@ -82,13 +79,9 @@ fn init(flags: u32) -> Result {
     if flags != 0 {
         return Err(INVALID_VALUE);
     }
-    extern "C" fn forked() {
-        IS_FORKED.store(true, Relaxed);
-    }
     let mut state = state();
     if !std::mem::replace(&mut state.initialized, true) {
-        // SAFETY: the handler only sets a flag, and this library is never unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+        fork::driver_started();
     }
     state.check_started()
 }
@@ -96,9 +89,9 @@ fn init(flags: u32) -> Result {
 impl State {
     /// As with NVIDIA's driver, a child cannot use one that its parent has started.
     pub(super) fn check_started(&self) -> Result {
-        match (self.initialized, IS_FORKED.load(Relaxed)) {
+        match (self.initialized, fork::is_child()) {
             (false, _) => Err(caller::because(NOT_INITIALIZED, "`cuInit` has not been called")),
-            (_, true) => Err(caller::because(NOT_INITIALIZED, "the process was forked from one that had used CUDA")),
+            (_, true) => Err(caller::because(NOT_INITIALIZED, fork::REASON)),
             _ if census::count() == 0 => Err(caller::because(NO_DEVICE, "`CUDA_VISIBLE_DEVICES` names no device")),
             _ => Ok(()),
         }

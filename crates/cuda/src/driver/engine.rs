@@ -114,6 +114,10 @@ impl Engine for CpuEngine {
         PENDING.with_borrow_mut(|pending| take(&mut pending.faults))
     }
 
+    fn peek(&mut self) -> Vec<Fault> {
+        super::running_launch().map(|sight| sight.faults).unwrap_or_default()
+    }
+
     fn heap_leaks(&mut self) -> Vec<Fault> {
         DEVICE.heap_leaks(context::current_device())
     }

@@ -1,6 +1,7 @@
 //! Runs a kernel to its end.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use host::{Geometry, Handle};
 
@@ -14,7 +15,7 @@ use crate::abi::{Entry, LaunchRequest, entries};
 use crate::caller::{self, Program};
 use crate::error::{COOPERATIVE_TOO_LARGE, INVALID_VALUE, Result};
 use crate::launch_rules;
-use crate::process;
+use crate::{process, watch};
 
 pub const ENTRIES: &[Entry] = entries![Driver: cuLaunchKernel | cuLaunchKernelEx | cuLaunchCooperativeKernel => launch];
 
@@ -50,7 +51,9 @@ fn launch(request: LaunchRequest) -> Result {
     let arguments = request.arguments(&function.parameters)?;
 
     let work = cpu::Work { seat: state().seat(context), ..engine::take_work() };
+    super::HAS_LAUNCHED.store(true, Relaxed);
     let outcome = DEVICE.launch(&function.program, function.id, geometry, &arguments, &work);
+    watch::make_way();
     // SAFETY: these are the C library's own streams, which the program's `printf` shares.
     unsafe {
         print(stdout, &outcome.output);
@@ -61,6 +64,10 @@ fn launch(request: LaunchRequest) -> Result {
     }
     if outcome.has_dropped_history {
         engine::note_dropped_history();
+    }
+    if outcome.is_halted {
+        process::session().count_launch();
+        watch::timeout::end_on_cpu(function.name.to_string_lossy().into());
     }
     if let Some(error) = outcome.error {
         if checks().any() {

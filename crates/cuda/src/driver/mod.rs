@@ -31,6 +31,7 @@ mod transfer;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use host::{Checks, DriverError, Handle, MOST_DEVICES};
@@ -86,8 +87,10 @@ static ARCH: OnceLock<u32> = OnceLock::new();
 
 pub static DEVICE: LazyLock<cpu::Device> = LazyLock::new(|| {
     let options = cpu::Options { checks: checks(), arch: arch(), seed: process::settings().seed };
-    cpu::Device::observed(options, crate::debugger::observer())
+    process::without_signals(|| cpu::Device::observed(options, crate::debugger::observer()))
 });
+
+static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 
@@ -129,6 +132,11 @@ impl State {
 
 fn state() -> MutexGuard<'static, State> {
     STATE.lock()
+}
+
+/// Does not start the device, since that would settle its architecture.
+pub fn running_launch() -> Option<cpu::Sight> {
+    HAS_LAUNCHED.load(Relaxed).then(|| DEVICE.look()).flatten()
 }
 
 /// Under the GPU engine the device is only hardware, and the rewritten kernels do the checking.

@@ -110,6 +110,7 @@ fn reset_primary(call: Call, device: i32) -> Result {
 
 fn close(context: Handle, closing: Closing) {
     settle(context);
+    crate::watch::stopwatch::forget(Some(context));
     let tell_session = || {
         session().context_closing(context, closing, &Program);
         Ok(())

@@ -7,7 +7,7 @@ use redirect::Loaded;
 use report::wire::Event;
 
 use super::context;
-use crate::{caller, process, python, stack};
+use crate::{caller, process, python, stack, watch};
 
 unsafe extern "C" {
     fn __cxa_atexit(handler: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
@@ -26,7 +26,9 @@ pub(super) fn driver_started() {
         process::send(&Event::ReachedCuda);
         python::driver_started();
         crate::compilers::tap_linked();
+        watch::start();
         if process::real_driver().is_some() {
+            crate::fork::driver_started();
             at_exit(before_the_driver_ends);
         }
         std::process::id()
@@ -43,6 +45,7 @@ pub fn settle() {
 extern "C" fn before_the_driver_ends(_: *mut c_void) {
     if is_owner() {
         caller::quietly(context::settle_all);
+        watch::stopwatch::forget(None);
         process::session().driver_gone();
         catch_late_frees();
     }

@@ -15,6 +15,7 @@ use crate::abi::{
 use crate::caller::Program;
 use crate::error::Result;
 use crate::process::session;
+use crate::watch::stopwatch;
 
 pub const ENTRIES: &[Entry] = entries![Driver:
     cuStreamBeginCapture | cuStreamBeginCapture_v2 | cuStreamBeginCaptureToGraph => begin_capture,
@@ -50,11 +51,14 @@ fn end_capture(call: Call, stream: Handle) -> Result {
 }
 
 fn launch(call: Call, _graph: Handle, stream: Handle) -> Result {
-    if !sees_inner_calls() {
+    let launched = if sees_inner_calls() {
+        call.forward()
+    } else {
         let queue = queue(call, stream);
         session().replaying(queue, HAS_HAND_BUILT_NODES.load(Relaxed));
-    }
-    call.forward().map(|()| session().collect(Progress::Running, &Program))
+        stopwatch::time(queue, || None, || call.forward())
+    };
+    launched.map(|()| session().collect(Progress::Running, &Program))
 }
 
 pub(super) fn by_hand(call: Call) -> Result {

@@ -12,6 +12,7 @@ use crate::caller::{self, Program};
 use crate::error::{INVALID_VALUE, Result};
 use crate::launch_rules::{self, ClusterLimits, KernelLimits, attribute};
 use crate::process::{self, session};
+use crate::watch::stopwatch;
 
 pub const ENTRIES: &[Entry] = entries![Driver: cuLaunchKernel | cuLaunchKernelEx | cuLaunchCooperativeKernel => launch];
 
@@ -49,16 +50,17 @@ fn launch_in_context(call: Call, request: LaunchRequest) -> Result {
                 session().launching_unchecked(queue, arguments.as_deref());
             });
         }
-        match &prepared {
+        let launch = || match &prepared {
             Prepared::Replaced { function, arguments, starts, dynamic_shared } => {
                 kernel
                     .iter()
                     .filter(|_| queue.captured)
                     .for_each(|own| super::graph_kernels::stands_in(*function, request.function, own));
-                request.launch_instead(*function, &addresses_in(arguments, starts), *dynamic_shared)?
+                request.launch_instead(*function, &addresses_in(arguments, starts), *dynamic_shared)
             }
-            Prepared::Unchanged | Prepared::Unchecked(_) => call.forward()?,
-        }
+            Prepared::Unchanged | Prepared::Unchecked(_) => call.forward(),
+        };
+        stopwatch::time(queue, || Some(module::kernel_name(request.function)), launch)?;
         Ok(prepared)
     });
     if launched.is_err() {

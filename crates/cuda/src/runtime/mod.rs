@@ -193,6 +193,9 @@ pub fn serve(body: &dyn Fn() -> Result) -> Result {
 /// Gives the calling thread a context, with the program's kernels in it.
 fn start() -> Result {
     static STARTED: OnceLock<Result> = OnceLock::new();
+    if crate::fork::is_child() {
+        return Err(crate::caller::because(error::NOT_INITIALIZED, crate::fork::REASON));
+    }
     (*STARTED.get_or_init(|| {
         crate::driver::suit_arch(registry::oldest_usable_arch());
         DRIVER.cuInit(0)

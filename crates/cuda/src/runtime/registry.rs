@@ -160,6 +160,9 @@ fn register_binary(binary: Binary) -> usize {
 }
 
 fn unregister_binary(binary: Binary) -> usize {
+    if crate::fork::is_child() {
+        return 0;
+    }
     let mut registry = REGISTRY.lock();
     registry.functions.retain(|_, (symbol, _)| symbol.binary != binary);
     registry.variables.retain(|_, symbol| symbol.binary != binary);

@@ -54,6 +54,14 @@ impl Races {
 
     /// `None` for a sample that is kept for later, that is no race after all, or that a stray store has damaged.
     pub fn fault(&mut self, names: &Names, tally: &Tally) -> Option<Fault> {
+        if matches!(tally.sample.cause, cause::SHARED_ALIAS | cause::DEAD_SHARED_STORE) {
+            self.aliases.push(*tally);
+        }
+        self.peek(names, tally)
+    }
+
+    /// Likewise, and keeps nothing.
+    pub fn peek(&self, names: &Names, tally: &Tally) -> Option<Fault> {
         let sample = &tally.sample;
         if sample.cause == cause::STREAM_RACE {
             return self.stream_race(names, tally);
@@ -82,10 +90,6 @@ impl Races {
                 mask: sample.other as u32,
                 absent: (sample.other >> 32) as u32,
             }),
-            cause::SHARED_ALIAS | cause::DEAD_SHARED_STORE => {
-                self.aliases.push(*tally);
-                return None;
-            }
             _ => return None,
         };
         Some(own.fault(names, sites, tally, cause))

@@ -75,6 +75,7 @@ impl<'a> Writer<'a> {
         self.is_compact = is_debug && checks.iter().flatten().count() > MOST_INLINE;
         let widened = self.widened_results();
         self.enter();
+        self.start_counting_turns();
         self.start_clock();
         self.start_tracking(&values);
         let statements = significant_statements(self.body);
@@ -151,7 +152,10 @@ impl<'a> Writer<'a> {
                 loads.iter().for_each(|&at| self.steps(at));
                 return loads.len();
             }
-            Opcode::Bra | Opcode::Brx | Opcode::Exit => self.original(first),
+            Opcode::Bra | Opcode::Brx | Opcode::Exit => {
+                self.halt_if_told(first);
+                self.original(first);
+            }
             Opcode::Wgmma => {
                 self.check_descriptors(first);
                 self.followed(first, Path::Tested, |writer| writer.original(first));

@@ -14,6 +14,7 @@ mod code;
 mod descriptors;
 mod features;
 mod function;
+mod halt;
 mod race;
 mod relocate;
 mod runtime;
@@ -91,6 +92,8 @@ pub struct Request<'a> {
     pub functions: &'a [FunctionId],
     pub target: Target,
     pub checks: Checks,
+    /// Whether loops look for the host's word to halt.
+    pub can_halt: bool,
     /// For the race check.
     pub coverage: &'a Coverage,
 }
@@ -124,6 +127,7 @@ struct Program<'a> {
     address_taken: FxHashSet<FunctionId>,
     callers: Callers,
     checks: Checks,
+    can_halt: bool,
     features: Features,
     annex: Option<Annex>,
     uninit: Option<uninit::Plans>,
@@ -301,8 +305,8 @@ impl<'a> Program<'a> {
         let uninit =
             checks.uninit.then(|| uninit::Plans::new(module, &plans, features, annex.is_some())).transpose()?;
         let survey = checks.race.then(|| Survey::new(module, reachable, &plans, request.coverage)).transpose()?;
-        let address_taken = reachable.address_taken.clone();
-        Ok(Program { module, plans, address_taken, callers, checks, features, annex, uninit, survey })
+        let (address_taken, can_halt) = (reachable.address_taken.clone(), request.can_halt);
+        Ok(Program { module, plans, address_taken, callers, checks, can_halt, features, annex, uninit, survey })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use report::Finding;
 use report::wire::Event;
 
-use super::{Caller, Options, Session};
+use super::{Caller, Session};
 use crate::history::{LaunchRecord, What, Work};
 use crate::memory::State;
 use crate::order::Task;
@@ -38,11 +38,10 @@ impl Session {
     /// Fills in the launch's `id` and `unordered`, and asks the engine what to run.
     pub fn prepare(&mut self, mut launch: Launch, queue: Queue, kernel: &Arc<str>, caller: &dyn Caller) -> Prepared {
         self.program_goes_on();
-        let Options { checks, synchronous, .. } = self.options;
-        // Origins and stream races refer to launches that had no fault of their own.
+        let checks = self.options.checks;
         let is_openmp = launch.module.ptx.is_openmp();
-        let stack =
-            (checks.uninit || checks.race || (checks.any() && (!synchronous || is_openmp))).then(|| caller.stack());
+        // Origins and stream races refer to earlier launches, and another thread words the faults of a running one.
+        let stack = checks.any().then(|| caller.stack());
         let kernel = self.offloading.launching(&launch, kernel, stack.as_ref());
         let record = LaunchRecord { kernel, is_openmp, geometry: launch.geometry, zeroed_readers: Vec::new() };
         let work = Work { what: What::Launch(record), stream: self.order.name(queue), stack };
@@ -151,21 +150,27 @@ impl Session {
     /// Reports the faults that the engine has found since it was last asked.
     pub fn collect(&mut self, progress: Progress, caller: &dyn Caller) {
         let Some(engine) = &mut self.engine else { return };
-        let (faults, copies) = (engine.collect(progress), engine.undefined_copies(progress));
+        let (mut faults, copies) = (engine.collect(progress), engine.undefined_copies(progress));
         if let Some(message) = engine.take_note() {
             self.sender.send(&Event::Note { message });
         }
         self.retire_launches();
-        let (breakpoints, faults): (Vec<_>, Vec<_>) =
-            faults.into_iter().partition(|fault| fault.cause == Cause::Breakpoint);
-        for fault in breakpoints {
-            self.sender.send(&Event::Breakpoint { stack: wording::device_stack(&fault.stack) });
+        let has_faults = !faults.is_empty();
+        self.halted.extend(faults.extract_if(.., |fault| fault.cause == Cause::Halted));
+        for fault in faults.extract_if(.., |fault| fault.cause == Cause::Breakpoint) {
+            let stack = wording::device_stack(&fault.stack);
+            if self.breakpoints.insert(fault.stack) {
+                self.sender.send(&Event::Breakpoint { stack });
+            }
         }
         let mut faults: Vec<Fault> = faults.into_iter().map(|fault| self.attribute(fault)).collect();
         faults.retain(|fault| self.offloading.sift(fault));
         faults.iter().for_each(|fault| self.expect_consequences(fault));
         faults.iter().for_each(|fault| self.report_fault(fault, caller));
         copies.iter().for_each(|copy| self.report_undefined_copy(copy));
+        if has_faults {
+            self.withdraw_unfinished();
+        }
     }
 
     /// Notes what the fault may lead to, so that this is not reported as well.
@@ -196,7 +201,7 @@ impl Session {
     }
 
     /// Gives a wild pointer to the allocation that it narrowly misses, or that used to be there.
-    fn attribute(&self, mut fault: Fault) -> Fault {
+    pub(super) fn attribute(&self, mut fault: Fault) -> Fault {
         if let (Cause::WildPointer, Some(access)) = (&fault.cause, fault.access)
             && let Some(record) = self.memory.nearest(access.address)
         {
@@ -232,7 +237,7 @@ impl Session {
         Some(wording::fault(fault, self.known()))
     }
 
-    fn is_consequence(&self, fault: &Fault) -> bool {
+    pub(super) fn is_consequence(&self, fault: &Fault) -> bool {
         if let Cause::Uninitialized { origin, .. } = &fault.cause {
             return self.follows_from_a_race(origin.as_ref());
         }

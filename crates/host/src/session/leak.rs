@@ -77,6 +77,7 @@ impl Session {
     /// Reports leaks, one finding for each place that allocates. The program's destructors have run.
     pub fn finish(&mut self) {
         self.send_unchecked();
+        self.withdraw_unfinished();
         for (variable, &(count, bytes)) in self.offloading.traffic() {
             self.sender.send(&Event::Note { message: wording::traffic(variable, count, bytes) });
         }

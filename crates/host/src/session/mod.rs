@@ -5,6 +5,7 @@ mod launch;
 mod leak;
 mod marks;
 mod reach;
+mod running;
 mod sharing;
 mod span;
 mod stream;
@@ -17,7 +18,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ptx::SourceFrame;
-use report::wire::{Event, FindingId, Sender};
+use report::wire::{Bulletin, Event, FindingId, Sender};
 use report::{Evidence, Finding, Frame, Kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -25,6 +26,7 @@ pub use allocate::{Deallocator, FreeVerdict};
 pub use leak::Closing;
 pub use marks::Mark;
 pub(crate) use marks::Pooling;
+pub use running::Overdue;
 pub use span::Span;
 pub use transfer::{Request, Side};
 
@@ -68,6 +70,13 @@ pub struct Failure {
     pub reason: Option<String>,
     /// The mangled name of the kernel that the call was to launch.
     pub kernel: Option<String>,
+}
+
+impl Failure {
+    /// For when the session cannot be had.
+    pub fn finding(&self, caller: &dyn Caller) -> Finding {
+        wording::failed_call(self, caller)
+    }
 }
 
 impl DriverError {
@@ -125,6 +134,12 @@ pub struct Session {
     captures: usize,
     /// What has been sent, by kind and by the stacks that it names.
     sent: FxHashMap<(Kind, Vec<Vec<Frame>>), Sent>,
+    /// The stacks of the breakpoints that have been sent.
+    breakpoints: FxHashSet<Vec<SourceFrame>>,
+    /// The findings of running kernels that have been posted.
+    posted: Option<(&'static Bulletin, Vec<Finding>)>,
+    /// Where halted threads are.
+    halted: Vec<Fault>,
     /// A kernel has died and that has been reported. The failures and leaks that follow are consequences.
     poisoned: bool,
     /// Allocations that were live when their context went away.
@@ -154,6 +169,9 @@ impl Session {
             unchecked: FxHashMap::default(),
             captures: 0,
             sent: FxHashMap::default(),
+            breakpoints: FxHashSet::default(),
+            posted: None,
+            halted: Vec::new(),
             poisoned: false,
             abandoned: Vec::new(),
             heap_leaks: FxHashMap::default(),

@@ -55,6 +55,7 @@ pub(crate) fn fault(fault: &Fault, known: Known) -> Finding {
         | Cause::Leak { .. }
         | Cause::StackOverflow { .. }
         | Cause::Breakpoint
+        | Cause::Halted
         | Cause::Trap { .. } => access::finding(&scene),
     };
     if !matches!(fault.cause, Cause::StreamRace { .. }) {

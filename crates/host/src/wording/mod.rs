@@ -14,6 +14,7 @@ mod race;
 mod region;
 mod stream;
 mod threads;
+mod timeout;
 mod undefined;
 mod waiting;
 
@@ -27,6 +28,7 @@ use ptx::SourceFrame;
 pub(crate) use region::{bad_mark, bad_region_transfer, invalid_region_free};
 use report::{Frame, Related, Role, names};
 pub(crate) use stream::{host_write, transfer_race};
+pub(crate) use timeout::{timeout, unplaced_timeout};
 pub(crate) use undefined::undefined_copy;
 
 use self::object::Subject;

@@ -15,6 +15,9 @@ const COUNTERS_FILE: &str = "counters";
 /// Set by a test runner, so that the findings of the processes that a test starts are that test's.
 const TEST_VARIABLE: &str = "WARPGRIND_TEST";
 
+/// The repeats of the first so many findings are counted in place, so that a guilty loop fills no disk.
+const COUNTED_FINDINGS: usize = 1 << 13;
+
 /// Totals over all processes of a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -59,6 +62,12 @@ impl Sender {
 
     /// An event that cannot be written goes to stderr instead, and is counted as lost, which fails the run.
     pub fn send(&self, event: &Event) {
+        if let Event::Repeat { id, count } = event
+            && let Some(repeats) = self.counters.get().repeats_of(*id)
+        {
+            repeats.fetch_add(*count, Relaxed);
+            return;
+        }
         if let Event::Fatal { .. } = event {
             self.counters.get().problems.fetch_add(1, Relaxed);
         }
@@ -115,6 +124,8 @@ pub struct Receiver {
     events: BufReader<File>,
     /// The start of a line that is still being written.
     partial: Vec<u8>,
+    /// Those that have arrived, and whose repeats are counted in place.
+    findings: Vec<FindingId>,
     counters: CounterFile,
 }
 
@@ -124,7 +135,7 @@ impl Receiver {
         let mut counters = File::create_new(run.join(COUNTERS_FILE))?;
         counters.write_all(&[0; size_of::<Counters>()])?;
         let events = BufReader::new(File::create_new(run.join(EVENTS_FILE))?);
-        Ok(Self { events, partial: Vec::new(), counters: CounterFile::map(&counters)? })
+        Ok(Self { events, partial: Vec::new(), findings: Vec::new(), counters: CounterFile::map(&counters)? })
     }
 
     /// The events that have arrived since the last call. Lines that make no sense are counted as lost.
@@ -137,7 +148,19 @@ impl Receiver {
             }
             self.partial.clear();
         }
+        self.add_repeats(&mut events);
         Ok(events)
+    }
+
+    fn add_repeats(&mut self, events: &mut Vec<Event>) {
+        let counters = self.counters.get();
+        let arrived =
+            events.iter().filter_map(|event| if let Event::Finding { id, .. } = event { Some(*id) } else { None });
+        self.findings.extend(arrived.filter(|&id| counters.repeats_of(id).is_some()));
+        events.extend(self.findings.iter().filter_map(|&id| {
+            let count = counters.repeats_of(id)?.swap(0, Relaxed);
+            (count > 0).then_some(Event::Repeat { id, count })
+        }));
     }
 
     pub fn counts(&self) -> Counts {
@@ -159,6 +182,13 @@ struct Counters {
     copies: AtomicU64,
     problems: AtomicU64,
     lost_events: AtomicU64,
+    repeats: [AtomicU64; COUNTED_FINDINGS],
+}
+
+impl Counters {
+    fn repeats_of(&self, id: FindingId) -> Option<&AtomicU64> {
+        self.repeats.get(usize::try_from(id.0).ok()?)
+    }
 }
 
 #[derive(Debug)]
@@ -208,6 +238,19 @@ mod tests {
             ids.map(|id| Event::Finding { id, finding: finding.clone().into(), test: None })
         );
         assert_eq!(receiver.counts(), Counts { launches: 2, unchecked_launches: 1, copies: 1, lost_events: 0 });
+    }
+
+    #[test]
+    fn repeats_follow_their_finding_and_take_no_room() {
+        let (run, sender, mut receiver) = channel();
+        let size = || std::fs::metadata(run.path().join(EVENTS_FILE)).unwrap().len();
+        let (id, before) = (sender.finding(Finding::error(Kind::Leak, "leak", Vec::new())), size());
+        (0..100).for_each(|_| sender.send(&Event::Repeat { id, count: 2 }));
+        assert_eq!((receiver.receive().unwrap().pop(), size()), (Some(Event::Repeat { id, count: 200 }), before));
+
+        let late = Event::Repeat { id: FindingId(COUNTED_FINDINGS as u64), count: 1 };
+        sender.send(&late);
+        assert_eq!(receiver.receive().unwrap(), [late]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod clients;
 mod cublas;
 mod debugger;
 mod loader;
+mod long_runs;
 mod pools;
 mod process;
 mod python;

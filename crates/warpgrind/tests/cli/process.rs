@@ -4,7 +4,10 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, ChildStderr, ChildStdout, Stdio};
 
-use crate::support::{CPU, Run, warpgrind};
+use report::Kind;
+
+use crate::long_runs::{self, stress};
+use crate::support::{CPU, GPU, Run, warpgrind};
 use crate::{build, fixture, scripted_program};
 
 /// A run of `scripted.cu` that is still going on.
@@ -89,6 +92,79 @@ fn a_signal_is_passed_on() {
     // SAFETY: `kill` touches no memory, and the id is that of a child which has not been reaped.
     unsafe { libc::kill(script.warpgrind.id() as libc::pid_t, libc::SIGTERM) };
     script.finish().expect(128 + libc::SIGTERM, &["the program was killed by SIGTERM"]);
+}
+
+#[test]
+fn a_signal_that_the_program_waits_for_is_left_to_it() {
+    stress(CPU, &[], &["sigwait"]).0.expect(0, &[]);
+}
+
+#[test]
+fn killing_warpgrind_kills_the_program() {
+    let mut script = Script::start(&[], &["fit"]);
+    wait_for(&mut script.stdout, "fit");
+    let _input = script.warpgrind.stdin.take();
+    script.warpgrind.kill().unwrap();
+    // The program holds its output open for as long as it lives.
+    assert_eq!(script.finish().status, None);
+}
+
+#[test]
+fn every_byte_passes_through_the_streams() {
+    let bytes: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
+    let mut input = tempfile::NamedTempFile::new().unwrap();
+    input.write_all(&bytes).unwrap();
+    assert!(warpgrind().args(CPU).arg("cat").stdin(input.reopen().unwrap()).output().unwrap().stdout == bytes);
+}
+
+/// The launches and guilty accesses of a run whose one finding is an overrun.
+#[track_caller]
+fn overruns(engine: &[&str], arguments: &[&str]) -> (u64, u64) {
+    let (run, report) = stress(engine, &[], arguments);
+    run.expect(1, &["1 error, 0 warnings"]);
+    assert_eq!(report.findings[0].kind, Kind::OutOfBounds);
+    (report.launches, report.findings[0].count)
+}
+
+#[test]
+fn forks_execs_and_threads_all_report_to_one_run() {
+    for engine in [CPU, GPU] {
+        assert_eq!(overruns(engine, &["fork-first"]), (2, 1));
+        assert_eq!(overruns(engine, &["exec"]), (3, 3));
+        assert_eq!(overruns(engine, &["threads", "32"]), (32 * 20, 32 * 20));
+    }
+}
+
+#[test]
+fn children_that_run_at_once_report_to_one_run() {
+    let script = "for child in 1 2 3 4 5 6 7 8; do \"$0\" guilty-launches 50 & done; wait";
+    let (run, report) = Run::with_report(CPU, &["sh", "-c", script, long_runs::program().to_str().unwrap()]);
+    run.expect(1, &["1 error, 0 warnings; 400 launches checked"]);
+    assert_eq!(report.findings[0].count, 400);
+}
+
+#[test]
+fn a_child_that_is_forked_while_threads_use_cuda_is_refused_and_never_hangs() {
+    for engine in [CPU, GPU] {
+        let (run, report) = stress(engine, &[], &["fork-later", "30"]);
+        run.expect(1, &["forked from one that had used CUDA", "1 error, 0 warnings"]);
+        assert_eq!((run.stdout.as_str(), report.findings[0].count), ("30 refused\n", 30));
+    }
+}
+
+#[test]
+fn runs_that_start_at_once_share_a_cold_cache() {
+    let (cache, program) = (tempfile::tempdir().unwrap(), long_runs::program());
+    std::thread::scope(|scope| {
+        for launches in 2..10 {
+            let mut command = warpgrind();
+            command.env("XDG_CACHE_HOME", cache.path()).args(CPU).arg(&program);
+            command.args(["guilty-launches", &launches.to_string()]);
+            let summary = format!("1 error, 0 warnings; {launches} launches checked");
+            scope.spawn(move || Run::of(&mut command).expect(1, &[&summary]));
+        }
+    });
+    assert_eq!(std::fs::read_dir(cache.path().join("warpgrind")).unwrap().count(), 1);
 }
 
 #[test]
