@@ -13,10 +13,7 @@ const HELP: &str = "look for a loop whose condition never changes, or that waits
 pub(crate) fn timeout(overdue: &Overdue, halted: Vec<Fault>, is_complete: bool, known: Known) -> Finding {
     let places = by_line(halted);
     let Some((first, others)) = places.split_first() else {
-        let reason = match is_complete {
-            true => "no block was running at that moment",
-            false => "no thread said where it is: the kernel runs unchecked, or its threads wait outside any loop",
-        };
+        let reason = "no thread said where it is: the kernel runs unchecked, or its threads wait outside any loop";
         return unplaced_timeout(overdue, reason);
     };
     let launch = known.history.get(first.launch).and_then(|work| work.launch());

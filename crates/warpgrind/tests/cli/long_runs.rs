@@ -111,7 +111,7 @@ fn terminal() -> (File, File) {
             0
         );
         // The processes of other tests must not keep them open.
-        [screen, terminal].map(|own| libc::fcntl(own, libc::F_SETFD, libc::FD_CLOEXEC));
+        _ = [screen, terminal].map(|own| libc::fcntl(own, libc::F_SETFD, libc::FD_CLOEXEC));
         (File::from_raw_fd(screen), File::from_raw_fd(terminal))
     }
 }
