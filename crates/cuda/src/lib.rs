@@ -17,6 +17,7 @@ mod driver;
 mod error;
 mod fork;
 mod hooks;
+mod last_resort;
 mod launch_rules;
 #[cfg(test)]
 mod manual;

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use image::{ImageError, UNIT_SEPARATOR};
@@ -50,6 +53,9 @@ impl Problem {
                  `-gline-tables-only`"
             }
             Self::Closed => "with a GPU, use `--engine gpu`",
+            Self::Damaged(ImageError::TooLarge { .. }) => {
+                "split the module, or build it for fewer architectures; if it is not that large, it is damaged"
+            }
             Self::Damaged(_) => "rebuild the program, or replace the file that the module came from",
             Self::Unparsable(_) => "correct the PTX; if `ptxas` accepts it, please report it as a gap in warpgrind",
         }
@@ -72,6 +78,17 @@ pub struct Source {
 impl Source {
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         Self { parts: Ok(vec![bytes.into()]), module: OnceLock::new() }
+    }
+
+    /// A file that is too large is not read.
+    pub fn from_file(path: &Path) -> io::Result<Self> {
+        let (file, mut bytes) = (File::open(path)?, Vec::new());
+        let size = file.metadata()?.len();
+        if let Err(error) = image::check_image_size(size) {
+            return Ok(Self { parts: Err(Problem::Damaged(error)), module: OnceLock::new() });
+        }
+        bytes.reserve_exact(size as usize);
+        file.take(image::LARGEST_IMAGE + 1).read_to_end(&mut bytes).map(|_| Self::from_bytes(bytes))
     }
 
     /// Stands for an image of one of NVIDIA's closed libraries, which is never read.
@@ -114,11 +131,16 @@ impl Source {
             let texts: Vec<String> =
                 found.map(|ptx| Ok(ptx?.text)).collect::<Result<_, _>>().map_err(Problem::Damaged)?;
             if !texts.is_empty() {
-                return Ok(texts.iter().flat_map(|text| text.split(UNIT_SEPARATOR)).map(str::to_owned).collect());
+                return Ok(texts.into_iter().flat_map(units).collect());
             }
         }
         Err(Problem::NoPtx)
     }
+}
+
+/// Most texts are one unit, and are not copied.
+fn units(text: String) -> Vec<String> {
+    if text.contains(UNIT_SEPARATOR) { text.split(UNIT_SEPARATOR).map(str::to_owned).collect() } else { vec![text] }
 }
 
 /// The starts of the images that a pointer stands for.
@@ -156,6 +178,7 @@ unsafe fn bytes_at(start: usize) -> Result<&'static [u8], ImageError> {
         // SAFETY: what is neither a fatbin nor a cubin is a C string.
         None => Ok(unsafe { CStr::from_ptr(start as *const _) }.to_bytes()),
     }
+    .and_then(|bytes| image::check_image_size(bytes.len() as u64).map(|()| bytes))
 }
 
 #[cfg(test)]

@@ -13,6 +13,9 @@ use host::Checks;
 const VOID: &str = ".version 8.0\n.target sm_90\n.address_size 64\n.func nothing() { ret; }
     .entry k() { .reg .b64 a; .param .b64 result; call.uni (result), nothing, (); ld.param.b64 a, [result]; }";
 
+const LOOPS: &str = ".version 8.0\n.target sm_90\n.address_size 64\n.func spin() { AGAIN: bra AGAIN; }
+    .entry k() { .reg .pred p; .reg .b64 a; { .reg .b32 r; AGAIN: ld.u32 r, [a]; @p bra AGAIN; } call spin, (); }";
+
 fn rewrite_text(text: String) -> Result<Rewritten, Error> {
     rewrite_with(text, Checks::MEMORY)
 }
@@ -25,7 +28,8 @@ fn rewrite_with(text: String, checks: Checks) -> Result<Rewritten, Error> {
         kernels: &kernels,
         functions: &[],
         checks,
-        can_halt: false,
+        // With every check on, the assembler is also shown the code for `--timeout`.
+        can_halt: checks == Checks::ALL,
         coverage: &Coverage::Everything,
         target: Target { arch: 90, driver_version: 13000 },
     })
@@ -71,7 +75,9 @@ fn the_assembler_accepts_every_kernel() {
     let texts = checked.map(|(name, checks)| (name, rewrite_with(source(name), checks).unwrap().text));
     let texts = texts
         .chain([Checks::MEMORY, Checks::ALL].map(|checks| ("void", rewrite_with(VOID.into(), checks).unwrap().text)));
-    for (name, text) in texts.chain([("marker", marker().unwrap())]) {
+    let loops = rewrite_with(LOOPS.into(), Checks::ALL).unwrap().text;
+    assert!(loops.contains("%wg_turns") && !rewrite_text(LOOPS.into()).unwrap().text.contains("%wg_turns"));
+    for (name, text) in texts.chain([("marker", marker().unwrap()), ("loops", loops)]) {
         fs::write(folder.path().join("in.ptx"), text).unwrap();
         let done = Command::new("ptxas").args(["-arch=sm_90", "in.ptx"]).current_dir(&folder).output().unwrap();
         assert!(done.status.success(), "{name}: {}", String::from_utf8_lossy(&done.stderr));

@@ -12,9 +12,9 @@ pub(crate) fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
     field(bytes, offset).map(u64::from_le_bytes)
 }
 
-/// `start + size`, if that is a believable end for a part of an image.
+/// `start + size`, if memory can reach that far.
 pub(crate) fn end_of(start: u64, size: u64) -> Option<usize> {
-    start.checked_add(size).filter(|&end| end <= crate::SIZE_LIMIT)?.try_into().ok()
+    isize::try_from(start.checked_add(size)?).ok().map(isize::cast_unsigned)
 }
 
 fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {

@@ -5,6 +5,7 @@ use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionT
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
 
 use crate::bytes::end_of;
+use crate::limits::MOST_GROWTH;
 use crate::line_table::{LineTable, Row};
 use crate::locations::restore_locations;
 use crate::{ImageError, UNIT_SEPARATOR, attached, text};
@@ -45,7 +46,7 @@ fn last_end(ranges: impl IntoIterator<Item = (u64, u64)>) -> Option<usize> {
 pub(crate) fn embedded_ptx(bytes: &[u8]) -> Result<Option<String>, ImageError> {
     let elf = Elf { bytes, sections: Header::parse(bytes)?.sections(LE, bytes)? };
     if let Some((_, section)) = elf.sections.section_by_name(LE, attached::SECTION) {
-        return Ok(Some(text::decode(section.data(LE, bytes)?)));
+        return Ok(Some(text::decode(section.data(LE, bytes)?.into())));
     }
     let is_ptx = |section: &&_| elf.sections.section_name(LE, section).is_ok_and(|name| name.starts_with(PTX_SECTION));
     let sections: Vec<_> = elf.sections.iter().filter(is_ptx).collect();
@@ -57,13 +58,17 @@ pub(crate) fn embedded_ptx(bytes: &[u8]) -> Result<Option<String>, ImageError> {
     let to_source = LineTable::parse(&elf.relocated(b".debug_line")?).unwrap_or_default();
     // Each object counts the names of inlined functions from the start of its own strings.
     let strings = if sections.len() == 1 { elf.relocated(b".debug_str")? } else { Vec::new() };
+    let mut room = MOST_GROWTH * bytes.len();
     let unit = |section: &&_| {
         let name = elf.sections.section_name(LE, section)?;
         let is_own =
             |row: &&Row| sections.len() == 1 || to_ptx.file_of(row).is_some_and(|file| file.as_bytes().ends_with(name));
         let own = LineTable { files: Vec::new(), rows: to_ptx.rows.iter().filter(is_own).copied().collect() };
         let text = String::from_utf8_lossy(section.data(LE, bytes)?);
-        Ok(restore_locations(&text.split('\0').collect::<Vec<_>>(), &own, &to_source, &strings))
+        let text = restore_locations(&text.split('\0').collect::<Vec<_>>(), &own, &to_source, &strings, room)
+            .ok_or_else(|| ImageError::DamagedCubin(format!("its PTX would be {MOST_GROWTH} times its own size")))?;
+        room -= text.len();
+        Ok(text)
     };
     Ok(Some(sections.iter().map(unit).collect::<Result<Vec<_>, ImageError>>()?.join(UNIT_SEPARATOR)))
 }
@@ -102,6 +107,9 @@ impl Elf<'_> {
                 all.extend_from_slice(relocations);
             } else if let Some((relocations, _)) = section.rel(LE, self.bytes)? {
                 all.extend(relocations.iter().cloned().map(Rela64::from));
+            }
+            if all.len() > self.bytes.len() {
+                return Err(ImageError::DamagedCubin("its relocations overlap".into()));
             }
         }
         Ok(all)

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::Read;
 
 use crate::bytes::{end_of, u16_at, u32_at, u64_at};
-use crate::{Code, Entry, ImageError, SIZE_LIMIT};
+use crate::{Code, Entry, ImageError, check_image_size};
 
 pub(crate) const MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
 
@@ -32,6 +32,9 @@ const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
 /// An LZ4 block cannot grow by more than this factor.
 const LZ4_BEST_RATIO: u64 = 255;
+/// What zstd's own decoder allows by default.
+const USUAL_ZSTD_WINDOW: u64 = 128 << 20;
+const ZSTD_SINGLE_SEGMENT: u8 = 0x20;
 
 #[derive(Debug)]
 pub(crate) enum Payload<'a> {
@@ -48,6 +51,7 @@ pub(crate) fn length<'a>(mut prefix: impl FnMut(usize) -> Option<&'a [u8]>) -> R
 /// The entries that hold PTX or machine code. Others, such as LTO's intermediate code, are skipped.
 pub(crate) fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, ImageError> {
     let (start, end) = content_range(bytes).ok_or_else(|| damaged("its header is invalid"))?;
+    check_image_size(end as u64)?;
     let mut rest = bytes.get(start..end).ok_or_else(|| damaged("it is shorter than its header says"))?;
     let mut entries = Vec::new();
     while !rest.is_empty() {
@@ -77,7 +81,7 @@ fn split_entry(bytes: &[u8]) -> Option<(Option<Entry<'_>>, &[u8])> {
         0 => Payload::Plain(padded),
         compression => {
             let packed = padded.get(..u32_at(header, entry::COMPRESSED_SIZE)? as usize)?;
-            let size = u64_at(header, entry::FULL_SIZE).filter(|&size| size <= SIZE_LIMIT)?;
+            let size = u64_at(header, entry::FULL_SIZE)?;
             if compression == FLAG_LZ4 { Payload::Lz4 { packed, size } } else { Payload::Zstd { packed, size } }
         }
     };
@@ -85,6 +89,14 @@ fn split_entry(bytes: &[u8]) -> Option<(Option<Entry<'_>>, &[u8])> {
 }
 
 impl<'a> Payload<'a> {
+    /// Once it is unpacked, by its header's word.
+    pub(crate) fn size(&self) -> u64 {
+        match *self {
+            Self::Plain(bytes) => bytes.len() as u64,
+            Self::Lz4 { size, .. } | Self::Zstd { size, .. } => size,
+        }
+    }
+
     pub(crate) fn unpack(&self) -> Result<Cow<'a, [u8]>, ImageError> {
         let (unpacked, size) = match *self {
             Self::Plain(bytes) => return Ok(bytes.into()),
@@ -106,6 +118,14 @@ fn unpack_lz4(packed: &[u8], size: u64) -> std::io::Result<Vec<u8>> {
 
 fn unpack_zstd(packed: &[u8], size: u64) -> std::io::Result<Vec<u8>> {
     let decoder = ruzstd::decoding::StreamingDecoder::new(packed).map_err(std::io::Error::other)?;
+    // The decoder fills a whole window before it gives a byte (RFC 8878, "Frame_Header").
+    let window = match *packed {
+        [_, _, _, _, flags, descriptor, ..] if flags & ZSTD_SINGLE_SEGMENT == 0 => 1 << (10 + (descriptor >> 3)),
+        _ => decoder.decoder.content_size(),
+    };
+    if window > USUAL_ZSTD_WINDOW.max(2 * size) {
+        return Err(std::io::Error::other("its window is far larger than its contents"));
+    }
     let mut bytes = Vec::new();
     decoder.take(size + 1).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -7,6 +7,7 @@ mod bytes;
 mod cubin;
 mod fatbin;
 mod host_code;
+mod limits;
 mod line_table;
 mod locations;
 mod offload;
@@ -14,13 +15,11 @@ mod text;
 
 pub use attached::with_ptx;
 pub use host_code::in_host_code;
+pub use limits::{LARGEST_IMAGE, check_image_size};
 pub use offload::offloaded_archs;
 
 /// Lies between the units in PTX that was linked from several.
 pub const UNIT_SEPARATOR: &str = "\n// warpgrind: next unit\n";
-
-/// No image, and nothing that is unpacked from one, may be larger than this.
-const SIZE_LIMIT: u64 = 4 << 30;
 
 /// A module's code for one or more architectures.
 #[derive(Debug)]
@@ -51,6 +50,8 @@ pub enum ImageError {
     DamagedFatbin(String),
     #[error("the cubin is damaged: {0}")]
     DamagedCubin(String),
+    #[error("{what} is too large: {size} bytes, and the limit is {} MiB", limit >> 20)]
+    TooLarge { what: &'static str, size: u64, limit: u64 },
 }
 
 #[derive(Debug)]
@@ -69,6 +70,7 @@ enum Code {
 
 /// Reads an image's table of contents. Nothing is decompressed. PTX text may end with a NUL.
 pub fn read(bytes: &[u8]) -> Result<Image<'_>, ImageError> {
+    check_image_size(bytes.len() as u64)?;
     let whole = |code, arch| vec![Entry { code, arch, payload: fatbin::Payload::Plain(bytes) }];
     let entries = if bytes.starts_with(&fatbin::MAGIC) {
         fatbin::entries(bytes)?
@@ -87,13 +89,14 @@ pub fn read(bytes: &[u8]) -> Result<Image<'_>, ImageError> {
 pub fn length<'a>(mut prefix: impl FnMut(usize) -> Option<&'a [u8]>) -> Result<Option<usize>, ImageError> {
     // Text may be shorter than a magic number, so look at one byte at a time.
     let mut starts_with = |magic: [u8; 4]| (1..=magic.len()).all(|n| prefix(n) == Some(&magic[..n]));
-    if starts_with(fatbin::MAGIC) {
-        fatbin::length(prefix).map(Some)
+    let length = if starts_with(fatbin::MAGIC) {
+        fatbin::length(prefix)?
     } else if starts_with(cubin::MAGIC) {
-        cubin::length(prefix).map(Some)
+        cubin::length(prefix)?
     } else {
-        Ok(None)
-    }
+        return Ok(None);
+    };
+    check_image_size(length as u64).map(|()| Some(length))
 }
 
 impl Image<'_> {
@@ -104,12 +107,15 @@ impl Image<'_> {
         let rank = |arch: u32, code| (arch > device_arch, arch.abs_diff(device_arch), code);
         let mut entries: Vec<_> = self.entries.iter().collect();
         entries.sort_by_key(|entry| rank(entry.arch, entry.code));
-        let mut best: Option<(_, Ptx)> = None;
+        let (mut best, mut unpacked): (Option<(_, Ptx)>, u64) = (None, 0);
         for entry in entries {
             // Machine code may come from PTX for an older architecture, so a later entry can still be better.
             if best.as_ref().is_some_and(|(best, _)| *best <= rank(entry.arch, entry.code)) {
                 break;
             }
+            limits::check("the code for one architecture", entry.payload.size(), limits::LARGEST_ENTRY)?;
+            unpacked += entry.payload.size();
+            limits::check("the unpacked image", unpacked, LARGEST_IMAGE)?;
             let found = entry.ptx()?.map(|ptx| (rank(ptx.arch, entry.code), ptx));
             best = best.into_iter().chain(found).min_by_key(|(rank, _)| *rank);
         }
@@ -131,7 +137,7 @@ impl Entry<'_> {
     fn ptx(&self) -> Result<Option<Ptx>, ImageError> {
         let bytes = self.payload.unpack()?;
         let text = match self.code {
-            Code::Ptx => Some(text::decode(&bytes)),
+            Code::Ptx => Some(text::decode(bytes)),
             Code::Machine => cubin::embedded_ptx(&bytes)?,
         };
         Ok(text.map(|text| Ptx { arch: text::target(text.as_bytes()).unwrap_or(self.arch), text }))

@@ -8,6 +8,7 @@ use gimli::{DebugLine, DebugLineOffset, DwLne, EndianSlice, LineInstruction, Lin
 /// They hold for the rows that follow; row 0 ends the inlining.
 const INLINED_CALL: DwLne = DwLne(0x90);
 const ADDRESS_SIZE: u8 = 8;
+const LONGEST_PATH: usize = 4096;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -44,7 +45,7 @@ impl LineTable {
                 DebugLine::new(section, LittleEndian).program(DebugLineOffset(0), ADDRESS_SIZE, None, None)?;
             let header = program.header();
             section = &section[usize::from(header.format().initial_length_size()) + header.unit_length()..];
-            let files = file_paths(header);
+            let files = file_paths(header).ok_or(gimli::Error::BadLength)?;
             table.add_rows(program)?;
             table.files.extend(files);
         }
@@ -87,14 +88,16 @@ impl LineTable {
     }
 }
 
-fn file_paths(header: &gimli::LineProgramHeader<Slice>) -> Vec<String> {
+/// `None` if one is longer than any path, since many files may share a folder's name.
+fn file_paths(header: &gimli::LineProgramHeader<Slice>) -> Option<Vec<String>> {
     let text = |value| match value {
         Some(gimli::AttributeValue::String(text)) => Slice::to_string_lossy(&text),
         _ => "".into(),
     };
     let path =
         |file: &gimli::FileEntry<_>| Path::new(&*text(file.directory(header))).join(&*text(Some(file.path_name())));
-    header.file_names().iter().map(|file| path(file).display().to_string()).collect()
+    let paths = header.file_names().iter().map(|file| path(file).display().to_string());
+    paths.map(|path| (path.len() <= LONGEST_PATH).then_some(path)).collect()
 }
 
 #[cfg(test)]

@@ -11,24 +11,33 @@ use crate::line_table::{LineTable, Row};
 
 const NAME_LABEL: &str = "$L__inlined_name";
 
-pub(crate) fn restore_locations(lines: &[&str], to_ptx: &LineTable, to_source: &LineTable, strings: &[u8]) -> String {
+/// `None` if the text would take more than `room` bytes, which chains of inlined calls and shared names can bring about.
+pub(crate) fn restore_locations(
+    lines: &[&str],
+    to_ptx: &LineTable,
+    to_source: &LineTable,
+    strings: &[u8],
+    room: usize,
+) -> Option<String> {
     let rows = rows_by_run(lines, to_ptx, to_source);
     let mut names = BTreeSet::new();
     let mut text = String::new();
+    let mut add = |piece: &str| (text.len() + piece.len() <= room).then(|| text.push_str(piece));
     for (index, line) in lines.iter().enumerate() {
         if let Some(&row) = rows.get(&index) {
-            text += &loc_directives(&to_source.rows, row, &mut names);
+            add(&loc_directives(&to_source.rows, row, &mut names))?;
         }
-        text.extend([line, "\n"]);
+        add(line).and(add("\n"))?;
     }
     for (index, path) in (1..).zip(&to_source.files) {
-        text += &format!(".file {index} \"{}\"\n", path.replace('\\', r"\\").replace('"', "\\\""));
+        add(&format!(".file {index} \"{}\"\n", path.replace('\\', r"\\").replace('"', "\\\"")))?;
     }
     if !names.is_empty() {
-        let definitions: String = names.into_iter().map(|name| name_definition(strings, name)).collect();
-        text += &format!(".section .debug_str\n{{\n{definitions}}}\n");
+        add(".section .debug_str\n{\n")?;
+        names.into_iter().try_for_each(|name| add(&name_definition(strings, name)))?;
+        add("}\n")?;
     }
-    text
+    Some(text)
 }
 
 /// For the first line of each run between blank lines, the source row that most of its machine code has.
@@ -118,6 +127,7 @@ $L__inlined_name2:
 .b8 102,0
 }
 "#;
-        assert_eq!(restore_locations(&lines, &to_ptx, &to_source, b"g\0f\0"), expected);
+        let within = |room| restore_locations(&lines, &to_ptx, &to_source, b"g\0f\0", room);
+        assert_eq!((within(expected.len()).as_deref(), within(expected.len() - 1)), (Some(expected), None));
     }
 }

@@ -1,15 +1,24 @@
 //! PTX as plain text.
 
+use std::borrow::Cow;
+use std::ffi::CStr;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// The text up to its NUL. Comments and file names may be in any encoding.
-pub(crate) fn decode(bytes: &[u8]) -> String {
+pub(crate) fn decode(bytes: Cow<[u8]>) -> String {
+    let length = until_nul(&bytes).len();
+    let mut bytes = bytes.into_owned();
+    bytes.truncate(length);
     // Checking valid text is many times faster than the lossy reading.
-    let bytes = until_nul(bytes);
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
+    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 /// The compute capability in the `.target` directive.
 pub(crate) fn target(bytes: &[u8]) -> Option<u32> {
     let mut words = bytes
+        .strip_prefix(BYTE_ORDER_MARK)
+        .unwrap_or(bytes)
         .split(|&byte| byte == b'\n')
         .flat_map(|line| {
             line.split(|&byte| byte.is_ascii_whitespace() || byte == b',').take_while(|word| !word.starts_with(b"//"))
@@ -21,5 +30,5 @@ pub(crate) fn target(bytes: &[u8]) -> Option<u32> {
 }
 
 fn until_nul(bytes: &[u8]) -> &[u8] {
-    std::ffi::CStr::from_bytes_until_nul(bytes).map_or(bytes, |text| text.to_bytes())
+    CStr::from_bytes_until_nul(bytes).map_or(bytes, |text| text.to_bytes())
 }

@@ -12,7 +12,7 @@ impl Module {
     /// Links separately compiled texts. A symbol that none defines stays a declaration.
     pub fn link(texts: impl IntoIterator<Item = String>) -> Result<Module, ParseError> {
         let module = Module { units: vec![], functions: vec![], globals: vec![], exported: FxHashMap::default() };
-        let mut linker = Linker { module, names: FxHashSet::default(), symbols: FxHashMap::default() };
+        let mut linker = Linker { module, names: FxHashSet::default(), symbols: FxHashMap::default(), initialized: 0 };
         for text in texts {
             let unit = crate::parse::outline(&text, &mut linker)?;
             let symbols = std::mem::take(&mut linker.symbols);
@@ -41,6 +41,8 @@ pub(crate) struct Linker {
     names: FxHashSet<String>,
     /// The symbols of the unit that is being read.
     pub symbols: FxHashMap<String, Symbol>,
+    /// The bytes of all initializers so far.
+    pub initialized: u64,
 }
 
 impl Linker {

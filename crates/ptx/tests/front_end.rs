@@ -75,6 +75,15 @@ fn scopes_give_registers_and_labels_their_own_identity() {
 }
 
 #[test]
+fn each_of_many_ranges_of_registers_is_found() {
+    let declarations: String = (0..40).map(|range| format!(".reg .b32 %r{range}_<100>;")).collect();
+    let module = parse(&format!(".func f() {{ {declarations} add.u32 %r0_1, %r20_99, %r39_0; }}")).unwrap();
+    let operands = &module.body(FunctionId(0)).unwrap().instructions[0].operands;
+    assert_eq!(operands.iter().map(|own| own.reg().unwrap().0).collect::<Vec<_>>(), [1, 2099, 3900]);
+    assert!(parse(&format!(".func f() {{ {declarations} mov.u32 %r20_100, 0; }}")).is_err());
+}
+
+#[test]
 fn an_instruction_knows_its_inlined_frames() {
     let module = parse(SAMPLE).unwrap();
     let kernel = module.kernel("first").unwrap();
@@ -94,6 +103,11 @@ fn errors_name_the_line_and_the_cause() {
         (".global .u32 a[1] = {1, 2};", 4, "too many initial values"),
         (".global .u32 a[1 << 30][1 << 30];", 4, "too large"),
         (&format!(".global .u32 a = {}1;", "(".repeat(100_000)), 4, "nesting"),
+        (&format!(".global .u32 a{};", "[1]".repeat(100)), 4, "nesting"),
+        (&format!(".entry k() {{ {} }}", ".loc 1 1 1, function_name f, inlined_at 1 1 1 ".repeat(2000)), 4, "nesting"),
+        (".global .u8 a[9][1 << 31] = {{1}};", 4, "the limit is 1024 MiB"),
+        (".entry k() { .reg .b32 %r<16000000>; }", 4, "registers"),
+        (".entry k() { .reg .b64 a;\n st.global.f32 [a]; }", 5, "too few operands"),
     ] {
         let error = parse(text).unwrap_err();
         assert!(error.line == line && error.message.contains(cause), "{error}");

@@ -133,12 +133,16 @@ fn from_memory(image: usize) -> Result<Source> {
 }
 
 fn from_file(path: Text) -> Result<Source> {
-    read_file(path).map(Source::from_bytes)
+    read_with(path, Source::from_file)
 }
 
 pub(super) fn read_file(path: Text) -> Result<Vec<u8>> {
+    read_with(path, |path| std::fs::read(path))
+}
+
+fn read_with<T>(path: Text, read: impl FnOnce(&std::path::Path) -> std::io::Result<T>) -> Result<T> {
     let path = path.path()?;
-    std::fs::read(path).map_err(|error| caller::because(FILE_NOT_FOUND, format!("{}: {error}", path.display())))
+    read(path).map_err(|error| caller::because(FILE_NOT_FOUND, format!("{}: {error}", path.display())))
 }
 
 fn load_module(out: Out<Handle>, source: Source) -> Result {

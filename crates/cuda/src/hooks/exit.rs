@@ -26,6 +26,7 @@ pub(super) fn driver_started() {
         process::send(&Event::ReachedCuda);
         python::driver_started();
         crate::compilers::tap_linked();
+        crate::last_resort::arm();
         watch::start();
         if process::real_driver().is_some() {
             crate::fork::driver_started();

@@ -153,7 +153,7 @@ fn load(call: Call, handle: Out<Handle>, image: usize, options: LibraryOptions) 
 fn load_file(call: Call, handle: Out<Handle>, path: Text) -> Result {
     call.forward()?;
     let path = path.path()?;
-    loaded(handle.get()?, || Source::from_bytes(std::fs::read(path).unwrap_or_default()));
+    loaded(handle.get()?, || Source::from_file(path).unwrap_or_else(|_| Source::from_bytes(Vec::new())));
     Ok(())
 }
 

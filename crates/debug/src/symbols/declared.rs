@@ -9,6 +9,8 @@ use super::types::{Kind, Member, Pointer, Record, Type};
 
 /// nvcc describes a base class as a member whose name begins with this.
 const BASE_PREFIX: &str = "__b_";
+/// A type that is nested deeper counts as `void`, so that walking one cannot exhaust the stack.
+const DEEPEST: usize = 128;
 
 impl Dwarf {
     /// The type of a variable, member or function, or the one that another is built on.
@@ -23,7 +25,9 @@ impl Dwarf {
             return known.clone();
         }
         self.types.borrow_mut().insert(id, Type::void());
-        let ty = self.build(id);
+        let outer = self.nesting.replace(self.nesting.get() + 1);
+        let ty = (outer < DEEPEST).then(|| self.build(id)).filter(|ty| ty.depth < DEEPEST).unwrap_or_else(Type::void);
+        self.nesting.set(outer);
         self.types.borrow_mut().insert(id, ty.clone());
         ty
     }
@@ -92,7 +96,12 @@ impl Dwarf {
             let upper = || self.number(dimension, gimli::DW_AT_upper_bound)?.checked_add(1);
             self.number(dimension, gimli::DW_AT_count).or_else(upper).filter(|&count| count as i64 > 0).unwrap_or(0)
         };
-        self.children(id).iter().rev().map(length).fold(self.type_of(id), |element, length| element.array(length))
+        self.children(id)
+            .iter()
+            .take(DEEPEST)
+            .rev()
+            .map(length)
+            .fold(self.type_of(id), |element, length| element.array(length))
     }
 
     fn record(self: &Rc<Self>, id: EntryId, keyword: &'static str) -> Record {
@@ -144,7 +153,7 @@ impl Dwarf {
 fn repair(record: &mut Record, name: &str) {
     let mut end = 0u64;
     for member in &mut record.members {
-        member.offset = end.next_multiple_of(member.ty.alignment());
+        member.offset = end.checked_next_multiple_of(member.ty.alignment()).unwrap_or(end);
         end = member.offset.saturating_add(member.ty.size);
     }
     if name == "variant" && !record.members.is_empty() {

@@ -1,6 +1,6 @@
 //! A PTX text's DWARF as a tree of entries, in which addresses are the names of labels and variables.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use gimli::{AttributeValue, DwAt, DwTag, EndianSlice, LittleEndian, RawLocListEntry, Reader};
 use ptx::DebugSections;
@@ -23,6 +23,8 @@ pub struct Dwarf {
     /// Whether numba has written it.
     pub is_numbas: bool,
     pub(super) types: RefCell<FxHashMap<EntryId, Type>>,
+    /// How many types are being built.
+    pub(super) nesting: Cell<usize>,
 }
 
 pub struct Entry {
@@ -224,7 +226,7 @@ impl<'a> Attributes<'a> {
             gimli::DW_OP_plus_uconst => operations.extend(plus(bytes.read_uleb128()?)),
             gimli::DW_OP_constu => operations.push(Operation::Constant(bytes.read_uleb128()?)),
             gimli::DW_OP_consts => operations.push(Operation::Constant(bytes.read_sleb128()? as u64)),
-            gimli::DW_OP_piece => operations.push(Operation::Piece(bytes.read_uleb128()?)),
+            gimli::DW_OP_piece => operations.push(Operation::Piece(bytes.read_uleb128_u16()?.into())),
             _ if (gimli::DW_OP_lit0.0..=gimli::DW_OP_lit31.0).contains(&code.0) => {
                 operations.push(Operation::Constant((code.0 - gimli::DW_OP_lit0.0).into()))
             }

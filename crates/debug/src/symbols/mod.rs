@@ -4,6 +4,8 @@ mod declared;
 mod dwarf;
 mod place;
 mod routine;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use std::cell::{OnceCell, RefCell};

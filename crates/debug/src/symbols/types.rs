@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use ptx::Space;
 
-/// In damaged information, a pointer may point to its own type.
+/// In damaged information, a pointer may point to its own type, and a function may take one to itself.
 const LONGEST_DECLARATOR: usize = 256;
+const DEEPEST_SIGNATURE: usize = 4;
 
 #[derive(Clone)]
 pub struct Type(Rc<Definition>);
@@ -17,6 +18,10 @@ pub struct Definition {
     pub name: String,
     pub size: u64,
     pub kind: Kind,
+    /// How many types lie below it, short of pointers.
+    pub depth: usize,
+    /// That of its largest scalar.
+    alignment: u64,
 }
 
 pub enum Kind {
@@ -71,7 +76,20 @@ impl Deref for Type {
 
 impl Type {
     pub fn new(name: impl Into<String>, size: u64, kind: Kind) -> Type {
-        Type(Rc::new(Definition { name: name.into(), size, kind }))
+        let (deepest, alignment) = match &kind {
+            Kind::Array { element: inner, .. } | Kind::Alias(inner) | Kind::Qualified(_, inner) => {
+                (inner.depth, inner.alignment)
+            }
+            Kind::Record(record) => {
+                let members = record.members.iter().chain(&record.discriminant);
+                (members.map(|member| member.ty.depth).max().unwrap_or(0), record.alignment())
+            }
+            Kind::Function { result, parameters } => {
+                (parameters.iter().fold(result.depth, |most, own| most.max(own.depth)), 1)
+            }
+            _ => (0, size.clamp(1, 16)),
+        };
+        Type(Rc::new(Definition { name: name.into(), size, kind, depth: deepest + 1, alignment }))
     }
 
     pub fn void() -> Type {
@@ -176,31 +194,27 @@ impl Type {
         matches!(self.plain().kind, Kind::Char { is_signed: true } | Kind::Integer { is_signed: true } | Kind::Enum(_))
     }
 
-    /// That of its largest scalar.
     pub fn alignment(&self) -> u64 {
-        match &self.plain().kind {
-            Kind::Array { element, .. } => element.alignment(),
-            Kind::Record(record) => record.alignment(),
-            _ => self.size.clamp(1, 16),
-        }
+        self.alignment
     }
 
     /// The declaration of `name`, such as `float (*name)[4]`.
     pub fn declare(&self, name: &str) -> String {
-        self.spell(name, false)
+        self.spell(name, false, 0)
     }
 
     /// With the members of the type that it is built on.
     pub fn expanded(&self) -> String {
-        self.spell("", true)
+        self.spell("", true, 0)
     }
 
-    fn spell(&self, inner: &str, expands: bool) -> String {
+    /// `level` counts the lists of parameters that it stands in.
+    fn spell(&self, inner: &str, expands: bool, level: usize) -> String {
         let before = |text: &str| format!("{text} {inner}").trim_end().to_owned();
         let bound = || if inner.starts_with(['*', '&']) { format!("({inner})") } else { inner.to_owned() };
         match &self.kind {
-            _ if inner.len() > LONGEST_DECLARATOR => before("..."),
-            Kind::Alias(aliased) if expands => aliased.spell(inner, true),
+            _ if inner.len() > LONGEST_DECLARATOR || level > DEEPEST_SIGNATURE => before("..."),
+            Kind::Alias(aliased) if expands => aliased.spell(inner, true, level),
             Kind::Record(record) if expands => before(&record.spell(&self.name)),
             Kind::Enum(values) if expands => {
                 let values: Vec<_> = values.iter().map(|(name, value)| format!("{name} = {}", *value as i64)).collect();
@@ -209,19 +223,21 @@ impl Type {
             Kind::Record(record) if self.name.is_empty() => before(&format!("{} {{...}}", record.keyword)),
             Kind::Array { element, length } if expands || self.name.is_empty() => {
                 let length = if *length == 0 { String::new() } else { length.to_string() };
-                element.spell(&format!("{}[{length}]", bound()), expands)
+                element.spell(&format!("{}[{length}]", bound()), expands, level)
             }
             Kind::Function { result, parameters } => {
-                let parameters: Vec<_> = parameters.iter().map(Type::to_string).collect();
-                result.spell(&format!("{}({})", bound(), parameters.join(", ")), false)
+                let parameters: Vec<_> = parameters.iter().map(|own| own.spell("", false, level + 1)).collect();
+                result.spell(&format!("{}({})", bound(), parameters.join(", ")), false, level)
             }
             Kind::Pointer(Pointer { target, space, is_reference }) => {
                 let class = space.filter(|&space| space != Space::Generic).map(|space| format!("@{space} "));
                 let inner = format!("{}{inner}", if *is_reference { '&' } else { '*' });
-                class.unwrap_or_default() + &target().spell(&inner, expands)
+                class.unwrap_or_default() + &target().spell(&inner, expands, level)
             }
-            Kind::Qualified(word, ty) if ty.as_pointer().is_some() => ty.spell(&before(&format!(" {word}")), expands),
-            Kind::Qualified(word, ty) => format!("{word} {}", ty.spell(inner, expands)),
+            Kind::Qualified(word, ty) if ty.as_pointer().is_some() => {
+                ty.spell(&before(&format!(" {word}")), expands, level)
+            }
+            Kind::Qualified(word, ty) => format!("{word} {}", ty.spell(inner, expands, level)),
             _ => before(&self.name),
         }
     }

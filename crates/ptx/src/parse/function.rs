@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::operand::Names;
 use super::scope::{Binding, Scopes};
-use super::{Cursor, MAX_NESTING, MAX_REGISTERS, Result};
+use super::{Cursor, MAX_INLINING, MAX_NESTING, Result, SPARE_REGISTERS};
 use crate::{
     Body, Function, Guard, InstId, Instruction, LabelMeaning, Linkage, Loc, LocId, Mnemonic, Module, Opcode, Operand,
     Space, Statement, VarId, Variable,
@@ -20,7 +20,9 @@ pub(crate) fn body(module: &Module, function: &Function) -> Result<Body> {
         mnemonics: FxHashMap::default(),
         latest_loc: FxHashMap::default(),
         loc: None,
+        inlining: Vec::new(),
         depth: 0,
+        most_registers: SPARE_REGISTERS + function.text.as_ref().map_or(0, |text| text.len() as u64),
     };
     parser.signature(function);
     while !parser.cursor.at_end() {
@@ -36,7 +38,10 @@ struct Parser<'a> {
     /// `inlined_at` names a position, and means the latest `.loc` that had it.
     latest_loc: FxHashMap<[u32; 3], LocId>,
     loc: Option<LocId>,
+    /// How many calls each `.loc` is inlined into.
+    inlining: Vec<u16>,
     depth: usize,
+    most_registers: u64,
 }
 
 impl<'a> Parser<'a> {
@@ -105,7 +110,7 @@ impl<'a> Parser<'a> {
 
     fn registers(&mut self) -> Result<()> {
         let attributes = self.cursor.attributes(Linkage::Private, Space::Reg)?;
-        let Names { scopes, body, .. } = &mut self.names;
+        let (Names { scopes, body, .. }, most) = (&mut self.names, self.most_registers);
         let declared = self.cursor.list(b';', |cursor| {
             let name = cursor.word()?;
             let mut count = (attributes.vector > 1).then_some(attributes.vector);
@@ -113,8 +118,8 @@ impl<'a> Parser<'a> {
                 count = Some(cursor.count()?);
                 cursor.expect(b'>')?;
             }
-            if body.registers.len() as u64 + count.unwrap_or(1) > MAX_REGISTERS {
-                return Err(cursor.error(format!("more than {MAX_REGISTERS} registers")));
+            if body.registers.len() as u64 + count.unwrap_or(1) > most {
+                return Err(cursor.error(format!("more than {most} registers")));
             }
             let first = scopes.declare_registers(body, name, attributes.ty(), count.map(|count| count as u32));
             if attributes.vector > 1 {
@@ -153,13 +158,18 @@ impl<'a> Parser<'a> {
             let known = self.latest_loc.get(&caller).copied();
             inlined = Some((name, known.unwrap_or_else(|| self.add_loc(caller, None))));
         }
-        self.loc = Some(self.add_loc(position, inlined));
+        let loc = self.add_loc(position, inlined);
+        if self.inlining[loc.index()] > MAX_INLINING {
+            return Err(self.cursor.error(format!("more than {MAX_INLINING} levels of nesting among inlined calls")));
+        }
+        self.loc = Some(loc);
         Ok(())
     }
 
     fn add_loc(&mut self, position: [u32; 3], inlined: Option<(Box<str>, LocId)>) -> LocId {
         let id = LocId(self.names.body.locs.len() as u32);
         let [file, line, column] = position;
+        self.inlining.push(inlined.as_ref().map_or(0, |(_, caller)| self.inlining[caller.index()] + 1));
         self.names.body.locs.push(Loc { file, line, column, inlined });
         self.latest_loc.insert(position, id);
         id
@@ -180,6 +190,10 @@ impl<'a> Parser<'a> {
         let text = self.cursor.rest_of_mnemonic(start);
         let mnemonic = self.mnemonics.entry(text).or_insert_with(|| Arc::new(Mnemonic::new(text))).clone();
         let operands = self.cursor.list(b';', |cursor| self.names.operand(cursor, mnemonic.opcode == Opcode::Call))?;
+        let fewest = super::arity::fewest_operands(&mnemonic);
+        if operands.len() < fewest {
+            return Err(self.cursor.error_at(position, format!("`{text}` has too few operands; it needs {fewest}")));
+        }
         self.push(Statement::Instruction(InstId(self.names.body.instructions.len() as u32)));
         self.names.body.instructions.push(Instruction { guard, mnemonic, operands, loc: self.loc, position });
         Ok(())

@@ -1,5 +1,6 @@
 //! Reads PTX text (PTX ISA, "Syntax" and "Directives").
 
+mod arity;
 mod constant;
 mod cursor;
 mod function;
@@ -25,6 +26,9 @@ type Result<T> = std::result::Result<T, ParseError>;
 
 /// Limits that keep damaged input from exhausting the stack or memory. Real modules stay far below them.
 const MAX_NESTING: usize = 64;
-const MAX_REGISTERS: u64 = 1 << 24;
+const MAX_INLINING: u16 = 1024;
+/// Analyses take memory for each register. A function may declare this many, and one more for each byte of its text.
+const SPARE_REGISTERS: u64 = 1 << 20;
 const MAX_VARIABLE_BYTES: u64 = 1 << 40;
+/// For all variables of a module together.
 const MAX_INITIALIZER_BYTES: u64 = 1 << 30;

@@ -112,7 +112,8 @@ fn globals(cursor: &mut Cursor, linkage: Linkage, space: Space, linker: &mut Lin
     let declared = cursor.list(b';', |cursor| {
         let (mut variable, shape) = cursor.declarator(&attributes)?;
         let id = linker.add_global(variable.clone()).map_err(|message| cursor.error(message))?;
-        cursor.initializer(&mut variable, &shape, &linker.symbols)?;
+        cursor.initializer(&mut variable, &shape, &linker.symbols, linker.initialized)?;
+        linker.initialized += variable.initializer.bytes.len() as u64;
         linker.define_global(id, variable);
         Ok(())
     });

@@ -4,6 +4,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Body, Label, LabelId, LabelMeaning, RegDeclaration, RegId, Type, VarId};
 
+const LISTED_RANGES: usize = 16;
+const MOST_DIGITS: usize = 10;
+
 #[derive(Clone, Copy)]
 pub(super) enum Binding {
     Reg(RegId),
@@ -14,9 +17,10 @@ pub(super) enum Binding {
 
 #[derive(Default)]
 struct Scope<'a> {
-    names: Vec<(&'a str, Binding)>,
-    /// `name<count>`
+    names: FxHashMap<&'a str, Binding>,
+    /// `name<count>`. The first few are in a list, since compilers declare no more, and that is the fastest to search.
     ranges: Vec<(&'a str, RegId, u32)>,
+    more_ranges: FxHashMap<&'a str, (RegId, u32)>,
     labels: FxHashMap<&'a str, LabelId>,
     /// Labels that were used here and not yet placed, with the position of their first use.
     wanted: Vec<(&'a str, LabelId, usize)>,
@@ -25,8 +29,6 @@ struct Scope<'a> {
 #[derive(Default)]
 pub(super) struct Scopes<'a> {
     outermost: Scope<'a>,
-    /// The outermost scope can hold many single names, so they are hashed.
-    outermost_names: FxHashMap<&'a str, Binding>,
     inner: Vec<Scope<'a>>,
     taken: FxHashSet<&'a str>,
     /// For each use of a label, the label that it turned out to mean.
@@ -56,10 +58,7 @@ impl<'a> Scopes<'a> {
     }
 
     pub fn bind(&mut self, name: &'a str, binding: Binding) {
-        match self.inner.last_mut() {
-            Some(scope) => scope.names.push((name, binding)),
-            None => drop(self.outermost_names.insert(name, binding)),
-        }
+        self.current().names.insert(name, binding);
     }
 
     /// Declares `name`, or `name<count>`, and returns the first register.
@@ -70,7 +69,10 @@ impl<'a> Scopes<'a> {
         body.declarations.push(RegDeclaration { name: unique, first, count });
         body.registers.extend(std::iter::repeat_n(ty, count.unwrap_or(1) as usize));
         match count {
-            Some(count) => self.current().ranges.push((name, first, count)),
+            Some(count) if self.current().ranges.len() < LISTED_RANGES => {
+                self.current().ranges.push((name, first, count))
+            }
+            Some(count) => _ = self.current().more_ranges.entry(name).or_insert((first, count)),
             None => self.bind(name, Binding::Reg(first)),
         }
         first
@@ -94,20 +96,25 @@ impl<'a> Scopes<'a> {
     }
 
     pub fn lookup(&self, name: &str) -> Option<Binding> {
-        let inner = self.inner.iter().rev().find_map(|scope| {
-            let single = scope.names.iter().rev().find(|(own, _)| *own == name);
-            single.map(|&(_, binding)| binding).or_else(|| scope.in_range(name))
-        });
-        inner.or_else(|| self.outermost.in_range(name)).or_else(|| self.outermost_names.get(name).copied())
+        let inner =
+            self.inner.iter().rev().find_map(|scope| scope.names.get(name).copied().or_else(|| scope.in_range(name)));
+        inner.or_else(|| self.outermost.in_range(name)).or_else(|| self.outermost.names.get(name).copied())
     }
 }
 
 impl Scope<'_> {
     fn in_range(&self, name: &str) -> Option<Binding> {
-        self.ranges.iter().find_map(|&(prefix, first, count)| {
+        let member = |(prefix, first, count): (&str, RegId, u32)| {
             let index: u32 = name.strip_prefix(prefix)?.parse().ok()?;
             (index < count).then(|| Binding::Reg(RegId(first.0 + index)))
-        })
+        };
+        let hashed = |digits: usize| {
+            let (prefix, &(first, count)) =
+                self.more_ranges.get_key_value(name.get(..name.len().checked_sub(digits)?)?)?;
+            member((prefix, first, count))
+        };
+        let listed = self.ranges.iter().copied().find_map(member);
+        if self.more_ranges.is_empty() { listed } else { listed.or_else(|| (1..=MOST_DIGITS).find_map(hashed)) }
     }
 
     fn resolve(&mut self, uses: &mut [LabelId]) {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Cursor, MAX_INITIALIZER_BYTES, MAX_VARIABLE_BYTES, Result};
+use super::{Cursor, MAX_INITIALIZER_BYTES, MAX_NESTING, MAX_VARIABLE_BYTES, Result};
 use crate::{Initializer, Linkage, Operand, Relocation, Space, Symbol, Type, Variable};
 
 /// What the names of one declaration share: `.global .align 8 .v2 .f32`.
@@ -29,7 +29,7 @@ impl Cursor<'_> {
                 ("align", Some(pointer)) => pointer.push_str(&format!(" .align {}", self.count()?)),
                 ("align", None) => align = Some(self.count()?),
                 ("global" | "shared" | "const" | "local", Some(pointer)) => pointer.push_str(&format!(" .{word}")),
-                ("ptr", _) => pointer = Some(".ptr".into()),
+                ("ptr", None) if matches!(space, Space::Param | Space::Reg) => pointer = Some(".ptr".into()),
                 ("v2", _) => vector = 2,
                 ("v4", _) => vector = 4,
                 ("attribute", _) => managed |= self.attribute_list()?.contains(".managed"),
@@ -64,6 +64,9 @@ impl Cursor<'_> {
         while self.eat(b'[') {
             shape.push(if self.peek() == b']' { 0 } else { self.integer()? as u64 });
             self.expect(b']')?;
+            if shape.len() > MAX_NESTING {
+                return Err(self.error(format!("more than {MAX_NESTING} levels of nesting")));
+            }
         }
         shape.extend((attributes.vector > 1).then_some(attributes.vector));
         let size = u64::from(attributes.ty().size());
@@ -89,12 +92,13 @@ impl Cursor<'_> {
         })
     }
 
-    /// Reads `= value`, if it is there.
+    /// Reads `= value`, if it is there. The module's earlier initializers have taken `used` bytes.
     pub(super) fn initializer(
         &mut self,
         variable: &mut Variable,
         shape: &[u64],
         symbols: &FxHashMap<String, Symbol>,
+        used: u64,
     ) -> Result<()> {
         if !self.eat(b'=') {
             return Ok(());
@@ -102,7 +106,7 @@ impl Cursor<'_> {
         if variable.ty.is_opaque() {
             return self.braces().map(drop);
         }
-        self.elements(variable, shape, symbols)?;
+        self.elements(variable, shape, symbols, used)?;
         let length = variable.initializer.bytes.len() as u64 / u64::from(variable.ty.size());
         match variable.length {
             Some(0) => variable.length = Some(length),
@@ -112,7 +116,13 @@ impl Cursor<'_> {
         Ok(())
     }
 
-    fn elements(&mut self, variable: &mut Variable, shape: &[u64], symbols: &FxHashMap<String, Symbol>) -> Result<()> {
+    fn elements(
+        &mut self,
+        variable: &mut Variable,
+        shape: &[u64],
+        symbols: &FxHashMap<String, Symbol>,
+        used: u64,
+    ) -> Result<()> {
         if !self.eat(b'{') {
             return self.element(variable, symbols);
         }
@@ -120,11 +130,12 @@ impl Cursor<'_> {
         let row = inner.iter().product::<u64>() * u64::from(variable.ty.size());
         let rows = self.list(b'}', |cursor| {
             let end = variable.initializer.bytes.len() as u64 + row;
-            if end > MAX_INITIALIZER_BYTES {
-                return Err(cursor.error("the initializer is too large"));
+            if used + end > MAX_INITIALIZER_BYTES {
+                let limit = MAX_INITIALIZER_BYTES >> 20;
+                return Err(cursor.error(format!("the initializers are too large: the limit is {limit} MiB in all")));
             }
             let is_row = cursor.peek() == b'{';
-            cursor.elements(variable, inner, symbols)?;
+            cursor.elements(variable, inner, symbols, used)?;
             if is_row && variable.initializer.bytes.len() < end as usize {
                 variable.initializer.bytes.resize(end as usize, 0);
             }
