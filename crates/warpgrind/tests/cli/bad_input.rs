@@ -1,6 +1,7 @@
 //! Whatever keeps warpgrind from checking ends with status 125, the cause and the cure.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use crate::support::{CPU, GPU, Run, warpgrind};
@@ -92,6 +93,40 @@ fn damaged_fatbin() {
     let mut image = fs::read(build("overrun.fatbin", &[OVERRUN], "-arch=sm_90 -fatbin -lineinfo")).unwrap();
     image[16..48].fill(0xff);
     refused_image(&image, &["the fatbin is damaged"]);
+}
+
+/// A fatbin whose one entry claims a size, and is a zstd frame of so many blocks that each unpack to 128 KiB.
+fn bomb(claimed_size: u64, window_bits: u8, blocks: usize) -> Vec<u8> {
+    let (block, last_block) = (b"\x02\0\x10 ", b"\x03\0\x10 ");
+    let frame =
+        [&b"\x28\xb5\x2f\xfd\0"[..], &[(window_bits - 10) << 3], &block.repeat(blocks - 1), last_block].concat();
+    let (size, kind_and_header_size, arch, zstd) = (frame.len() as u64, 1 | 64 << 32, 90 << 32, 0x8000);
+    let headers = [0x0010_0001_BA55_ED50, 64 + size, kind_and_header_size, size, size, arch, 0, zstd, 0, claimed_size];
+    [headers.map(u64::to_le_bytes).concat(), frame].concat()
+}
+
+#[test]
+fn what_is_too_large_is_refused_under_a_memory_cap() {
+    const CAP: libc::rlimit = libc::rlimit { rlim_cur: 512 << 20, rlim_max: 512 << 20 };
+    let endless_fatbin = [0x0010_0001_BA55_ED50, 1 << 40].map(u64::to_le_bytes).concat();
+    let huge_rows = [kernel(""), b".global .u8 rows[4][1 << 31] = {{1}, {2}};".into()].concat();
+    for (image, cause) in [
+        (endless_fatbin, "the image is too large: 1099511627792 bytes, and the limit is 2048 MiB"),
+        (bomb(3 << 30, 20, 24 << 10), "is too large: 3221225472 bytes, and the limit is 1024 MiB"),
+        (bomb(100, 20, 24 << 10), "does not unpack to the 100 bytes"),
+        (bomb(100, 40, 24 << 10), "its window is far larger than its contents"),
+        (bomb(1 << 30, 20, 8 << 10), "warpgrind is out of memory"),
+        (huge_rows, "the initializers are too large"),
+        (kernel(&("{".repeat(1 << 20) + &"}".repeat(1 << 20))), "more than 64 levels of nesting"),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, image).unwrap();
+        let mut command = warpgrind();
+        // SAFETY: the closure makes one system call, which is safe between `fork` and `exec`.
+        unsafe { command.pre_exec(|| Ok(_ = libc::setrlimit(libc::RLIMIT_AS, &CAP))) };
+        // With a seed, the address space that threads take does not depend on the machine.
+        refused(command.args(["--seed", "1"]).arg(driver_api_program()).arg(file.path()), &[cause]);
+    }
 }
 
 #[test]

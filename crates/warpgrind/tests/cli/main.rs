@@ -10,6 +10,7 @@ mod pools;
 mod process;
 mod python;
 mod reports;
+mod saved_files;
 #[path = "../support/mod.rs"]
 pub mod support;
 
