@@ -203,6 +203,15 @@ impl Oracle {
     }
 }
 
+#[test]
+fn a_race_between_stores_outlives_a_store_that_follows_only_the_winner() {
+    let store = |first| {
+        Step::Access(Access { threads: first..first + 1, is_shared: true, writes: true, size: 4, stride: 0, shift: 0 })
+    };
+    let steps = [store(0), store(32), Step::Message { from: 32, to: 128, by_fences: false }, store(128)];
+    assert!(is_reported(&steps, None));
+}
+
 proptest! {
     #![proptest_config(Config { cases: 150, max_shrink_iters: 300, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
 

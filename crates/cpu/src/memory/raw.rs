@@ -26,6 +26,7 @@ impl Checked {
     }
 
     /// A later part of the same access.
+    #[inline(always)]
     pub fn skip(self, bytes: usize) -> Checked {
         Checked(self.0 + bytes)
     }
@@ -64,7 +65,9 @@ impl Checked {
 
     #[inline]
     pub fn holds(self, bytes: &[u8]) -> bool {
-        bytes.iter().enumerate().all(|(offset, &byte)| Checked(self.0 + offset).read::<u8>() == byte)
+        let (words, rest) = bytes.as_chunks::<4>();
+        words.iter().enumerate().all(|(index, word)| self.skip(4 * index).read::<[u8; 4]>() == *word)
+            && rest.iter().enumerate().all(|(index, &byte)| self.skip(4 * words.len() + index).read::<u8>() == byte)
     }
 
     #[inline(always)]
@@ -99,6 +102,7 @@ impl Checked {
     }
 
     /// Reads 1, 2, 4, 8 or 16 bytes in one piece.
+    #[inline(always)]
     pub fn read_strong(self, size: u32) -> u128 {
         // SAFETY: valid and aligned by the contract of `new`.
         unsafe {

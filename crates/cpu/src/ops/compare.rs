@@ -12,8 +12,8 @@ use super::lanewise::{Lane, scalar, unary, widen};
 use super::{simple, type_of, with_integer, with_width, wrong_type};
 use crate::code::{Class, Handler, Value};
 use crate::lower::{Lowering, Result, class_of, unsupported};
-use crate::run::simd::vectorized;
-use crate::run::{Affine, LANE_BITS, Mask, WARPS, warp_mask, warps};
+use crate::run::simd::{ballot, vectorized};
+use crate::run::{Affine, Mask, WARPS, warp_mask, warps};
 
 /// Every comparison is one of these, perhaps with its operands swapped or its result negated.
 #[derive(Clone, Copy)]
@@ -210,11 +210,10 @@ fn test<T: Lane>(
         let mut bits = [0u32; WARPS];
         for (warp, _) in warps(cx.mask) {
             let (a, b) = (cx.registers.row::<T::Raw>(a, warp), cx.registers.row::<T::Raw>(b, warp));
-            let mut own = 0;
-            for lane in 0..32 {
-                own |= LANE_BITS[lane] & u32::from(holds(T::get(a[lane]), T::get(b[lane]))).wrapping_neg();
-            }
-            bits[warp] = own;
+            bits[warp] = ballot(
+                #[inline(always)]
+                |lane| holds(T::get(a[lane]), T::get(b[lane])),
+            );
         }
         cx.write_predicate(op.outs[0], bytemuck::cast::<_, Mask>(bits) ^ flip);
     })

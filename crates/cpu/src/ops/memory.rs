@@ -11,9 +11,10 @@ use super::{type_of, wrong_type};
 use crate::check::{Located, Site, locate, owner, tag};
 use crate::code::{Handler, Value};
 use crate::lower::{Lowering, Result, unsupported};
+use crate::memory::raw::Checked;
 use crate::race;
 use crate::run::simd::vectorized;
-use crate::run::{Affine, Cx, LANES, Mask, Row, Worker, lanes, warps};
+use crate::run::{Affine, Cx, LANES, Mask, Row, Worker, lanes, warp_lanes, warps};
 use crate::undefined::{self, Flow};
 
 pub fn lower(lowering: &mut Lowering, instruction: &Instruction) -> Result {
@@ -178,8 +179,12 @@ pub fn store_words(site: Site) -> Handler {
 pub(super) fn joined(cx: &Cx, values: &[Value], ty: Type) -> [u128; LANES] {
     let (mut all, bits) = ([0; LANES], ty.bits());
     for (index, &value) in (0..).zip(values) {
-        for lane in lanes(cx.mask) {
-            all[lane] |= u128::from(cx.registers.lane(value, lane) & u64::MAX >> (64 - bits)) << (index * bits);
+        let uniform = cx.registers.uniform(value);
+        for (warp, active) in warps(cx.mask) {
+            for lane in warp_lanes(active).map(|lane| 32 * warp + lane) {
+                let own = uniform.unwrap_or_else(|| cx.registers.lane(value, lane));
+                all[lane] |= u128::from(own & u64::MAX >> (64 - bits)) << (index * bits);
+            }
         }
     }
     all
@@ -197,7 +202,9 @@ pub(super) fn split(cx: &mut Cx, outs: &[Value], ty: Type, all: &[u128; LANES]) 
             cx.write_uniform(out, element(cx.first_lane()));
         } else {
             let mut values = [0; LANES];
-            lanes(cx.mask).for_each(|lane| values[lane] = element(lane));
+            for (warp, _) in warps(cx.mask) {
+                (32 * warp..32 * warp + 32).for_each(|lane| values[lane] = element(lane));
+            }
             cx.write_lanes(out, &values);
         }
     }
@@ -208,16 +215,17 @@ fn strong_load(site: Site, element: Type) -> Handler {
     Handler::new(move |cx, op| {
         cx.polled = true;
         let (located, mut all) = (locate(cx, &site, op.ins[0], op.ins[1], op.instruction), [0; LANES]);
-        race::strong(
-            cx,
-            &site,
-            &located,
-            op,
-            Some(&mut |lane, place| {
-                all[lane] = place.read_strong(site.size);
-                true
-            }),
-        );
+        let mut read = |lane: usize, place: Checked| {
+            all[lane] = place.read_strong(site.size);
+            true
+        };
+        if cx.launch.races.is_some() {
+            race::strong(cx, &site, &located, op, Some(&mut read));
+        } else {
+            for (warp, _) in warps(located.allowed) {
+                located.for_each_lane(&cx.worker.locator, warp, |lane, place| _ = read(32 * warp + lane, place));
+            }
+        }
         fence(Ordering::Acquire);
         undefined::load(cx, &site, &located, op, element);
         split(cx, &op.outs, element, &all);

@@ -9,7 +9,7 @@ use super::{type_of, wrong_type};
 use crate::code::{Class, Handler, Op, Value};
 use crate::lower::{Lowering, Result, unsupported};
 use crate::race::waits;
-use crate::run::simd::vectorized;
+use crate::run::simd::{ballot, vectorized};
 use crate::run::sync::{Answer, Request};
 use crate::run::{Cx, LANES, Mask, Row, WARPS, lanes, warp_lanes, warp_mask, warps};
 use crate::undefined::warp::Mixing;
@@ -73,18 +73,18 @@ exchanges! {
 #[inline(always)]
 fn shuffle(operands: &Operands, source: impl Fn(u32, u32, u32, u32) -> (u32, bool)) -> (Row<u32>, u32) {
     let [values, selectors, controls] = operands.rows;
-    let (mut sources, mut valid) = ([0u32; 32], 0);
+    let (mut sources, mut valid) = ([0u32; 32], [false; 32]);
     for lane in 0..32 {
         let (own, segment) = (lane as u32, controls[lane] >> 8 & 31);
         let (from, is_valid) =
             source(own, selectors[lane] & 31, segment, own & segment | controls[lane] & 31 & !segment);
         sources[lane] = std::hint::select_unpredictable(is_valid, from, own);
-        valid |= crate::run::LANE_BITS[lane] & u32::from(is_valid).wrapping_neg();
+        valid[lane] = is_valid;
     }
     for source in &mut sources {
         *source = values[*source as usize % 32];
     }
-    (sources, valid)
+    (sources, ballot(|lane| valid[lane]))
 }
 
 #[inline(always)]
@@ -96,9 +96,7 @@ fn truth(holds: bool) -> (Row<u32>, u32) {
 #[inline(always)]
 fn peers(operands: &Operands, members: u32, lane: usize) -> u32 {
     let [low, high, _] = operands.rows;
-    members
-        & (0..32)
-            .fold(0, |same, other| same | u32::from((low[other] == low[lane]) & (high[other] == high[lane])) << other)
+    members & ballot(|other| (low[other] == low[lane]) & (high[other] == high[lane]))
 }
 
 #[inline(always)]

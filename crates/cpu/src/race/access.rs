@@ -15,7 +15,7 @@ use crate::code::{Op, Value};
 use crate::memory::Shadow;
 use crate::memory::raw::Checked;
 use crate::run::simd::shared;
-use crate::run::{Cx, LANES, Mask, Row, lanes, warps};
+use crate::run::{Cx, LANES, Mask, Row, warps};
 
 #[inline(always)]
 fn is_watched(cx: &Cx, site: &Site) -> bool {
@@ -61,8 +61,14 @@ pub fn store(cx: &mut Cx, site: &Site, located: &Located, op: &Op) {
 /// Checks and makes a weak store of each lane's bytes, which lie `stride` apart.
 pub fn store_bytes(cx: &mut Cx, site: &Site, located: &Located, tag: Value, at: InstId, bytes: &[u8], stride: usize) {
     let (activity, own) = (&mut cx.block.races.activity, |lane: usize| &bytes[lane * stride..][..site.size as usize]);
-    let changes = |lane| located.lane(&cx.worker.locator, lane).is_some_and(|place| !place.holds(own(lane)));
-    activity.has_changed = activity.has_changed || lanes(located.allowed).any(changes);
+    for (warp, _) in warps(located.allowed) {
+        if activity.has_changed {
+            break;
+        }
+        located.for_each_lane(&cx.worker.locator, warp, |lane, place| {
+            activity.has_changed |= !place.holds(own(32 * warp + lane));
+        });
+    }
     check(cx, site, located, tag, at, Some(&mut Data::Bytes(bytes, stride)));
 }
 
@@ -115,11 +121,11 @@ fn carry_out(cx: &Cx, located: &Located, mask: Mask, size: usize, data: &mut Dat
             _ => {}
         }
     }
-    for (lane, place) in lanes(mask).filter_map(|lane| Some((lane, located.lane(&cx.worker.locator, lane)?))) {
-        match data {
-            Data::Bytes(bytes, stride) => place.write_slice(&bytes[lane * *stride..][..size]),
-            Data::Strong(perform) => _ = perform(lane, place),
-        }
+    for (warp, _) in warps(mask) {
+        located.only(mask).for_each_lane(&cx.worker.locator, warp, |lane, place| match data {
+            Data::Bytes(bytes, stride) => place.write_slice(&bytes[(32 * warp + lane) * *stride..][..size]),
+            Data::Strong(perform) => _ = perform(32 * warp + lane, place),
+        });
     }
 }
 

@@ -7,6 +7,7 @@
 use super::line::LARGEST_CELL;
 use super::record::Kind;
 use super::visit::{Lanes, Places};
+use crate::run::simd::ballot;
 use crate::run::{WARPS, warp_lanes, warps};
 
 /// The fields of a cell, from the highest. A round ends with [`Claims::clear`], and a phase with a warp's barrier.
@@ -67,20 +68,37 @@ impl Claims {
             let number = (lanes.gang * WARPS + warp) as u32;
             let own = u32::from(self.round) << 24 | floors[warp] << 16 & PHASE | number << 11 | uses;
             let cell = |lane: usize| places.at(32 * warp + lane) >> shift;
-            if active == u32::MAX && count == 1 {
-                if places.has_step(warp, lanes.size) && claim_row(&mut cells[cell(0)..][..32], own) {
-                    continue;
+            let mut left = active;
+            if active == u32::MAX && count == 1 && places.has_step(warp, lanes.size) {
+                let row = &mut cells[cell(0)..][..32];
+                let Some(new) = claim_row(row, own) else { return false };
+                row.copy_from_slice(&new);
+                continue;
+            } else if active == u32::MAX && count == 1 {
+                let (mut indices, mut old) = ([0; 32], [0; 32]);
+                for lane in 0..32 {
+                    indices[lane] = cell(lane) as u32;
                 }
                 for lane in 0..32 {
-                    if !claim(&mut cells[cell(lane)], own | (lane as u32) << 6) {
+                    old[lane] = cells[indices[lane] as usize];
+                }
+                let Some(new) = claim_row(&old, own) else { return false };
+                for lane in 0..32 {
+                    cells[indices[lane] as usize] = new[lane];
+                }
+                // Of lanes that share a cell, only the last has counted so far.
+                for lane in 0..32 {
+                    old[lane] = cells[indices[lane] as usize];
+                }
+                left = ballot(|lane| old[lane] != new[lane]);
+            }
+            for lane in warp_lanes(left) {
+                for cell in &mut cells[cell(lane)..][..count] {
+                    let (new, conflicts) = claim(*cell, own | (lane as u32) << 6);
+                    if conflicts {
                         return false;
                     }
-                }
-                continue;
-            }
-            for lane in warp_lanes(active) {
-                if !cells[cell(lane)..][..count].iter_mut().all(|cell| claim(cell, own | (lane as u32) << 6)) {
-                    return false;
+                    *cell = new;
                 }
             }
         }
@@ -88,41 +106,29 @@ impl Claims {
     }
 }
 
-/// Whether the cell is unused, or has only been used in earlier phases of the same warp. It then gets this value.
+/// A cell's value after one more access, and whether that may conflict with an earlier one.
 #[inline(always)]
-fn handed_over(old: u32, new: u32) -> (bool, u32) {
-    let (differing, is_unused) = (old ^ new, (old ^ new) & ROUND != 0);
-    let is_earlier = (differing & WARP | old & MANY_WARPS == 0) & (differing & PHASE != 0);
-    (is_unused | is_earlier, new | if is_unused { 0 } else { old & EVER })
-}
-
-#[inline(always)]
-fn claim(cell: &mut u32, new: u32) -> bool {
-    let (old, (is_free, fresh)) = (*cell, handed_over(*cell, new));
+fn claim(old: u32, new: u32) -> (u32, bool) {
     let (differing, joined) = (old ^ new, old | new & (EVER | LATELY));
-    let holds;
-    (*cell, holds) = if is_free {
-        (fresh, true)
-    } else if differing & WARP | old & MANY_WARPS != 0 {
-        (joined | MANY_WARPS, joined & EVER != EVER)
-    } else if differing & LANE | old & MANY_LANES != 0 {
-        (joined | MANY_LANES, joined & LATELY != LATELY)
-    } else {
-        (joined, true)
-    };
-    holds
+    // These are masks, and not truth values, so that a row's claims compile to vector code.
+    let any = |bits: u32| u32::from(bits != 0).wrapping_neg();
+    let in_round = !any(differing & ROUND);
+    let other_warp = in_round & any(differing & WARP | old & MANY_WARPS);
+    let in_phase = in_round & !other_warp & !any(differing & PHASE);
+    let other_lane = in_phase & any(differing & LANE | old & MANY_LANES);
+    let stays = other_warp | in_phase;
+    let value = stays & joined | !stays & (new | in_round & old & EVER);
+    let conflicts = other_warp & !any(!joined & EVER) | other_lane & !any(!joined & LATELY);
+    (value | other_warp & MANY_WARPS | other_lane & MANY_LANES, conflicts != 0)
 }
 
-/// Claims a cell for each lane if all are free, and else changes nothing.
+/// Like [`claim`], for a cell of each lane of a warp.
 #[inline(always)]
-fn claim_row(cells: &mut [u32], own: u32) -> bool {
-    let (mut row, mut taken) = ([0; 32], 0);
+fn claim_row(old: &[u32], own: u32) -> Option<[u32; 32]> {
+    let (mut row, mut any) = ([0; 32], 0);
     for lane in 0..32 {
-        let (is_free, fresh) = handed_over(cells[lane], own | (lane as u32) << 6);
-        (row[lane], taken) = (fresh, taken | u32::from(!is_free));
+        let (new, conflicts) = claim(old[lane], own | (lane as u32) << 6);
+        (row[lane], any) = (new, any | u32::from(conflicts));
     }
-    if taken == 0 {
-        cells.copy_from_slice(&row);
-    }
-    taken == 0
+    (any == 0).then_some(row)
 }

@@ -1,13 +1,15 @@
 //! The accesses to 128 bytes that a later access could still race with.
 //!
 //! While whole warps touch the line lane after lane, it has one list, in which a record's lanes share out the bytes.
-//! Any other access splits it into *cells* of that access's size, each with a list of its own.
+//! A few rows of lanes that do not overlap are kept as *pieces*. Any other access splits it into *cells* of that access's size, each with a list of its own.
+
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::history::Budget;
 use super::order::Order;
-use super::record::{Kind, Record};
+use super::record::{Kind, Record, Scope};
 use super::traits::Reach;
 
 pub const LINE: usize = 128;
@@ -15,6 +17,10 @@ pub const LARGEST_CELL: usize = 16;
 
 /// A longer list drops its oldest records. It has room for every warp of a block.
 const MOST_RECORDS: usize = 48;
+
+const MOST_PIECES: usize = 8;
+/// Up to this length, a list takes harmless reads without being tidied.
+const MOST_UNTIDY: usize = 32;
 
 /// In the order in which they happened.
 type Records = SmallVec<[Record; 2]>;
@@ -24,11 +30,28 @@ pub struct Line {
     /// The launch or the barrier interval that the records are from.
     epoch: u64,
     whole: Records,
+    /// Empty unless `whole` is, and the line is not split.
+    pieces: SmallVec<[Piece; 2]>,
     /// The bytes in each cell, as a power of two, if the line is split.
     shift: Option<u8>,
     /// The words whose cells have dropped a record.
     gaps: u32,
     cells: Vec<Records>,
+}
+
+/// A weak access by neighbouring lanes to neighbouring bytes.
+#[derive(Clone, Copy)]
+struct Piece {
+    record: Record,
+    start: u8,
+    end: u8,
+}
+
+impl Piece {
+    /// The bytes of each lane.
+    fn size(&self) -> usize {
+        usize::from(self.end - self.start) / self.record.lanes.count_ones() as usize
+    }
 }
 
 /// An unordered earlier access.
@@ -79,8 +102,7 @@ impl Line {
     #[inline(always)]
     fn renew(&mut self, epoch: u64) {
         if self.epoch != epoch {
-            (self.epoch, self.shift, self.gaps) = (epoch, None, 0);
-            self.whole.clear();
+            self.restart(epoch, None);
         }
     }
 
@@ -88,7 +110,8 @@ impl Line {
     pub fn restart(&mut self, epoch: u64, first: Option<Record>) {
         (self.epoch, self.shift, self.gaps) = (epoch, None, 0);
         self.whole.clear();
-        self.whole.extend(first);
+        self.pieces.clear();
+        first.inspect(|&first| self.whole.push(first));
     }
 
     /// Records a weak access that covers the line lane after lane, unless it has to be judged lane by lane.
@@ -98,7 +121,8 @@ impl Line {
         let warp = new.warp() as usize;
         let is_ordered = |old: &Record| old.has_threads_of(&new) || judge.order.unordered_for_warp(warp, old) == 0;
         let is_harmless = |old: &Record| is_ordered(old) || !(old.kind() | new.kind()).contains(Kind::WRITES);
-        if self.shift.is_some() || self.whole.len() == MOST_RECORDS || !self.whole.iter().all(is_harmless) {
+        let is_other_form = self.shift.is_some() || !self.pieces.is_empty();
+        if is_other_form || self.whole.len() == MOST_RECORDS || !self.whole.iter().all(is_harmless) {
             return false;
         }
         self.whole.retain(|old| !(is_ordered(old) && new.kind().covers(old.kind())));
@@ -106,6 +130,29 @@ impl Line {
             self.whole.push(new);
         }
         true
+    }
+
+    /// Whether [`Line::touch_piece`] may be tried.
+    #[inline(always)]
+    pub fn takes_pieces(&mut self, epoch: u64) -> bool {
+        self.renew(epoch);
+        self.shift.is_none() && self.whole.is_empty() && self.pieces.len() < MOST_PIECES
+    }
+
+    /// Records a weak access by a row of lanes to a row of bytes, unless it has to be judged lane by lane.
+    #[inline(always)]
+    pub fn touch_piece(&mut self, record: Record, bytes: Range<usize>) -> bool {
+        let new = Piece { record, start: bytes.start as u8, end: bytes.end as u8 };
+        let Some(old) = self.pieces.iter_mut().find(|old| old.start < new.end && new.start < old.end) else {
+            self.pieces.push(new);
+            return true;
+        };
+        let is_same = (old.start, old.end) == (new.start, new.end) && old.record.has_threads_of(&record);
+        let replaces = is_same && record.kind().covers(old.record.kind());
+        if replaces {
+            *old = new;
+        }
+        replaces
     }
 
     /// The cells of `size` bytes at an offset. There are none if memory for them is refused.
@@ -125,6 +172,8 @@ impl Line {
     fn split(&mut self, needed: u8, budget: Option<&Budget>) -> bool {
         let share = |record: &Record| (LINE as u32 / record.lanes.count_ones()).ilog2() as u8;
         let shift = self.whole.iter().map(share).fold(needed, u8::min);
+        let finest = |piece: &Piece| (usize::from(piece.start) | piece.size()).trailing_zeros() as u8;
+        let shift = self.pieces.iter().map(finest).fold(shift, u8::min);
         let count = LINE >> shift;
         if count > self.cells.len() {
             if budget.is_some_and(|budget| !budget.take((count - self.cells.len()) * size_of::<Records>())) {
@@ -141,6 +190,13 @@ impl Line {
             let (first, spread) = (record.lanes.trailing_zeros() as usize, share(&record) - shift);
             for (index, cell) in self.cells[..count].iter_mut().enumerate() {
                 cell.push(record.only(1 << (first + (index >> spread))));
+            }
+        }
+        for piece in self.pieces.drain(..) {
+            let (first, start) = (piece.record.lanes.trailing_zeros() as usize, usize::from(piece.start) >> shift);
+            let cells = self.cells[start..usize::from(piece.end) >> shift].chunks_mut(piece.size() >> shift);
+            for (lane, own) in (first..).zip(cells) {
+                own.iter_mut().for_each(|cell| cell.push(piece.record.only(1 << lane)));
             }
         }
         true
@@ -168,6 +224,8 @@ impl Line {
             let new = if is_spared { new.with(Kind::SILENT) } else { new };
             if cell.is_empty() {
                 cell.push(new);
+            } else if is_harmless_poll(cell, judge, new) {
+                insert(cell, judge, new);
             } else if !continue_alone(cell, judge, new) {
                 has_gaps |= judge_cell(cell, judge, new, address, &is_silent);
             }
@@ -220,6 +278,16 @@ fn words(offset: usize, size: usize) -> u32 {
 #[inline(always)]
 fn is_unchanged(records: &[Record]) -> bool {
     records.iter().all(|old| !old.kind().contains(Kind::WRITES) || old.kind().contains(Kind::SILENT))
+}
+
+/// Whether it is a strong read that conflicts with nothing, in whatever order. Flags get many of those.
+#[inline(always)]
+fn is_harmless_poll(cell: &[Record], judge: &Judge, new: Record) -> bool {
+    let is_harmless = |old: &Record| !old.kind().conflicts(new.kind(), Scope::Device);
+    new.kind() & (Kind::FAR | Kind::WRITES) == Kind::FAR
+        && !judge.minds_lockstep
+        && cell.len() < MOST_UNTIDY
+        && cell.iter().all(is_harmless)
 }
 
 /// The common case: all that the cell holds is ordered, and the new access is weak.

@@ -3,7 +3,8 @@
 use super::line::{Judge, LARGEST_CELL, LINE, Line};
 use super::record::{Kind, Record};
 use crate::memory::raw::Checked;
-use crate::run::{LANE_BITS, LANES, Mask, WARPS, warp_lanes, warps};
+use crate::run::simd::ballot;
+use crate::run::{LANES, Mask, WARPS, warp_lanes, warps};
 
 /// Who accesses, and how many bytes each.
 #[derive(Clone, Copy)]
@@ -135,6 +136,7 @@ impl Visit<'_, '_, '_> {
 
     #[inline(always)]
     fn each_lane(&mut self, lines: &mut impl Lines, record: Record, warp: usize, mut active: u32) {
+        let may_be_pieces = !record.kind().contains(Kind::STRONG);
         while active != 0 {
             let number = self.places.at(32 * warp + active.trailing_zeros() as usize) / LINE;
             let line = lines.line(number, self.judge.epoch);
@@ -144,11 +146,44 @@ impl Visit<'_, '_, '_> {
                 if offset / LINE != number {
                     break;
                 }
+                if may_be_pieces && line.takes_pieces(self.judge.epoch) {
+                    let lanes = self.row_of_lanes(line, record, 32 * warp, active);
+                    active &= !lanes;
+                    if lanes != 0 {
+                        continue;
+                    }
+                }
                 active &= active - 1;
                 let size = self.lanes.size.min(LINE - offset % LINE);
                 self.piece(line, record.only(1 << lane), 32 * warp + lane, offset, 0, size);
             }
         }
+    }
+
+    /// Records as one piece the lowest active lane and those that carry on from it in its line. Returns them, or none.
+    #[inline(always)]
+    fn row_of_lanes(&mut self, line: &mut Line, record: Record, first_of_warp: usize, active: u32) -> u32 {
+        let (size, lowest) = (self.lanes.size, active.trailing_zeros() as usize);
+        let (first, start) = (first_of_warp + lowest, self.places.at(first_of_warp + lowest));
+        let most = ((active >> lowest).trailing_ones() as usize).min((LINE - start % LINE) >> size.trailing_zeros());
+        let count = (0..most).take_while(|&index| self.places.at(first + index) == start + index * size).count();
+        let bytes = match &self.data {
+            Some(Data::Bytes(bytes, stride)) if *stride == size => &bytes[first * size..][..count * size],
+            Some(_) => return 0,
+            None => &[],
+        };
+        let (lanes, place) = (!u32::MAX.unbounded_shl(count as u32) << lowest, self.place(start));
+        let is_kept = |(index, own): (usize, &[u8])| place.skip(index * size).holds(own);
+        if count == 0
+            || self.judge.spares_silent && bytes.chunks(size).enumerate().any(is_kept)
+            || !line.touch_piece(record.only(lanes), start % LINE..start % LINE + count * size)
+        {
+            return 0;
+        }
+        if !bytes.is_empty() {
+            place.write_slice(bytes);
+        }
+        lanes
     }
 
     /// For accesses that may span lines.
@@ -193,10 +228,7 @@ impl Visit<'_, '_, '_> {
 #[inline(always)]
 fn keeps_any(place: Checked, bytes: &[u8], size: usize) -> bool {
     let (old, new) = (place.read::<[u32; 32]>(), bytemuck::pod_read_unaligned::<[u32; 32]>(bytes));
-    let mut same = 0;
-    for word in 0..32 {
-        same |= LANE_BITS[word] & u32::from(old[word] == new[word]).wrapping_neg();
-    }
+    let same = ballot(|word| old[word] == new[word]);
     match size {
         4 => same != 0,
         8 => same & same >> 1 & 0x5555_5555 != 0,

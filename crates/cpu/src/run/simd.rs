@@ -56,6 +56,24 @@ mod avx2 {
     }
 }
 
+/// A bit for each lane of a warp for which something holds. Compilers make slow code of the plain loop.
+#[inline(always)]
+pub fn ballot(holds: impl Fn(usize) -> bool) -> u32 {
+    let mut bytes = [0u8; 32];
+    for lane in 0..32 {
+        bytes[lane] = u8::from(holds(lane)).wrapping_neg();
+    }
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{__m128i, _mm_movemask_epi8};
+        let [low, high]: [__m128i; 2] = bytemuck::cast(bytes);
+        // SAFETY: every x86-64 processor has SSE2.
+        unsafe { (_mm_movemask_epi8(low) | _mm_movemask_epi8(high) << 16) as u32 }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    (0..32).fold(0, |all, lane| all | u32::from(bytes[lane] & 1) << lane)
+}
+
 /// A handler whose body works on vectors of lanes.
 macro_rules! vectorized {
     (|$cx:ident, $op:ident| $body:expr) => {

@@ -12,8 +12,8 @@ use super::{Mark, OriginId, origins};
 use crate::check::{self, Located, Site};
 use crate::code::{Op, Value};
 use crate::memory::{Settles, Shadow, Window, space_of};
-use crate::run::simd::shared;
-use crate::run::{Cx, LANE_BITS, Mask, lanes, lanes_where, warps};
+use crate::run::simd::{ballot, shared};
+use crate::run::{Cx, Mask, lanes, lanes_where, warps};
 
 /// Searching this many bytes of shadow costs less than looking at each lane's own.
 const SHORT_SPAN: usize = 2048;
@@ -59,12 +59,9 @@ pub(super) fn undefined_lanes(cx: &Cx, site: &Site, located: &Located) -> Mask {
     let mut undefined = 0;
     if let (Some(known), 4) = (located.in_shadow(), size) {
         for (warp, _) in warps(located.allowed) {
-            let (mut row, mut own) = ([0u32; 32], 0);
+            let mut row = [0u32; 32];
             known.read(locator, warp, &mut row);
-            for lane in 0..32 {
-                own |= LANE_BITS[lane] & u32::from(row[lane] != u32::MAX).wrapping_neg();
-            }
-            undefined |= Mask::from(own) << (32 * warp);
+            undefined |= Mask::from(ballot(|lane| row[lane] != u32::MAX)) << (32 * warp);
         }
         return undefined & located.trusted(&cx.worker.locator);
     }
