@@ -3,25 +3,12 @@
 //! Some of their kernels come with PTX, and some are compiled while the program runs. No user could act on a finding in
 //! them, and the libraries expect exactly what they asked the compilers for.
 
+use image::contents::CLOSED_LIBRARIES;
+
 use crate::stack;
 
 /// Enough frames to get out of any of them.
 const DEEPEST_CALL: usize = 64;
-
-/// How their files' names begin.
-const FAMILIES: &[&str] = &[
-    "libcublas",
-    "libcudnn",
-    "libcudss",
-    "libcufft",
-    "libcurand",
-    "libcusolver",
-    "libcusparse",
-    "libcutensor",
-    "libnpp",
-    "libnvinfer",
-    "libnvjpeg",
-];
 
 /// Whether one of them has made the call that this thread is in.
 pub fn is_calling() -> bool {
@@ -38,7 +25,7 @@ pub fn entry_in_progress() -> Option<String> {
 }
 
 fn is_one(path: &str) -> bool {
-    stack::is_named(path, FAMILIES)
+    stack::is_named(path, CLOSED_LIBRARIES)
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 
 mod attached;
 mod bytes;
+pub mod contents;
 mod cubin;
 mod fatbin;
 mod host_code;

@@ -18,15 +18,20 @@ const IMAGE_SIZE: usize = 32;
 
 /// The compute capabilities that an executable or library has such images for.
 pub fn offloaded_archs(file: &[u8]) -> Vec<u32> {
+    images(file).into_iter().filter_map(|image| crate::cubin::arch(image).ok()).collect()
+}
+
+/// The cubins among them.
+pub(crate) fn images(file: &[u8]) -> Vec<&[u8]> {
     let section =
         || Header::parse(file).ok()?.sections(LE, file).ok()?.section_by_name(LE, SECTION)?.1.data(LE, file).ok();
-    let (mut rest, mut archs) = (section().unwrap_or_default(), Vec::new());
+    let (mut rest, mut cubins) = (section().unwrap_or_default(), Vec::new());
     while let Some((image, after)) = first_image(rest) {
         let is_for_nvidia = Header::parse(image).is_ok_and(|header| header.e_machine(LE) == object::elf::EM_CUDA);
-        archs.extend(crate::cubin::arch(image).ok().filter(|_| is_for_nvidia));
+        cubins.extend(is_for_nvidia.then_some(image));
         rest = after;
     }
-    archs
+    cubins
 }
 
 /// That of the container with which the bytes begin, and what follows the container.

@@ -11,7 +11,7 @@ use report::wire::{Driver, Engine};
 use crate::failure::Failure;
 use crate::options::{EngineChoice, Options};
 
-const VIRTUAL_ARCH: u32 = 90;
+pub const VIRTUAL_ARCH: u32 = 90;
 /// `CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR` and `_MINOR`.
 const CAPABILITY_ATTRIBUTES: [c_int; 2] = [75, 76];
 const CUDA_ERROR_NO_DEVICE: c_int = 100;
@@ -23,6 +23,11 @@ pub struct Device {
     pub arch: u32,
     /// Says which engine was taken.
     pub description: String,
+}
+
+pub struct Gpu {
+    pub name: String,
+    pub device: Device,
 }
 
 impl Device {
@@ -45,27 +50,23 @@ impl Device {
             (EngineChoice::Gpu, Some(option)) => {
                 Err(Failure::new(format!("`{option}` cannot change a real GPU"), "leave it out, or use `--engine cpu`"))
             }
-            (EngineChoice::Gpu, None) => find_gpu().map_err(|reason| {
+            (EngineChoice::Gpu, None) => find_gpu().map(|gpu| gpu.device).map_err(|reason| {
                 Failure::new(
                     format!("the GPU engine cannot run: {reason}"),
                     "use `--engine cpu`, which needs no GPU or driver",
                 )
             }),
-            (EngineChoice::Auto, None) if !options.virtual_driver => {
-                Ok(find_gpu()
-                    .unwrap_or_else(|reason| on_cpu(Engine::Cpu, &format!("using the CPU engine, as {reason}"))))
-            }
+            (EngineChoice::Auto, None) if !options.virtual_driver => Ok(find_gpu()
+                .map(|gpu| gpu.device)
+                .unwrap_or_else(|reason| on_cpu(Engine::Cpu, &format!("using the CPU engine, as {reason}")))),
             (EngineChoice::Auto | EngineChoice::Cpu, _) => Ok(on_cpu(Engine::Cpu, "using the CPU engine")),
         }
     }
 }
 
 /// The first GPU of the installed driver, or why there is none.
-fn find_gpu() -> Result<Device, String> {
-    // SAFETY: the driver is made to be loaded into any process.
-    let library = unsafe { Library::new("libcuda.so.1") }.map_err(|_| "no NVIDIA driver is installed")?;
-    // An initialised driver runs threads, so it must never be unloaded.
-    let library: &Library = Box::leak(Box::new(library));
+pub fn find_gpu() -> Result<Gpu, String> {
+    let library = load_driver()?;
     let (mut count, mut device, mut name, mut capability) = (0, 0, [0_u8; 256], [0; 2]);
     // SAFETY: the signatures are those of cuda.h, and each pointer leads to a live local of the size given.
     let driver_code = unsafe {
@@ -85,12 +86,32 @@ fn find_gpu() -> Result<Device, String> {
         *init as *const c_void
     };
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
-    Ok(Device {
+    let device = Device {
         engine: Engine::Gpu,
         driver: Driver::Real(library_path(driver_code).ok_or("the NVIDIA driver's file cannot be located")?),
         arch: (capability[0] * 10 + capability[1]) as u32,
         description: format!("using the GPU engine on {name}"),
-    })
+    };
+    Ok(Gpu { name: name.into_owned(), device })
+}
+
+/// The newest CUDA that the installed driver supports.
+pub fn driver_version() -> Option<[c_int; 2]> {
+    let mut version = 0;
+    // SAFETY: the signature is that of cuda.h, and the pointer leads to a live local.
+    let result = unsafe {
+        entry::<unsafe extern "C" fn(*mut c_int) -> c_int>(load_driver().ok()?, "cuDriverGetVersion").ok()?(
+            &mut version,
+        )
+    };
+    check(result).ok().map(|()| [version / 1000, version % 1000 / 10])
+}
+
+fn load_driver() -> Result<&'static Library, String> {
+    // SAFETY: the driver is made to be loaded into any process.
+    let library = unsafe { Library::new("libcuda.so.1") }.map_err(|_| "no NVIDIA driver is installed")?;
+    // An initialised driver runs threads, so it must never be unloaded.
+    Ok(Box::leak(Box::new(library)))
 }
 
 /// # Safety

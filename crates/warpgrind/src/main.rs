@@ -1,10 +1,12 @@
 //! The command line: starts a program with warpgrind's library inside it, and reports what that finds.
 
 mod collector;
+mod commands;
 mod compile;
 mod console;
 mod debugger;
 mod device;
+mod doctor;
 mod failure;
 mod host_stack;
 mod libraries;
@@ -21,11 +23,11 @@ mod test_runner;
 mod verdict;
 
 use std::env;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{ColorChoice, Parser};
 
+use crate::commands::Command;
 use crate::compile::Detail;
 use crate::console::Console;
 use crate::debugger::DebugOptions;
@@ -35,13 +37,27 @@ use crate::program::Program;
 use crate::run::Run;
 
 const HEADER: &str = include_str!("../../../include/warpgrind.h");
-const COMMANDS: &str = "To stop in kernels and look at their variables, see `warpgrind debug --help`.";
+const COMMANDS: &str = "\
+Commands, each with a `--help` of its own:
+  warpgrind debug <PROGRAM>      Stop in kernels and look at their variables
+  warpgrind doctor [BINARY]      Say what this machine offers, and which kernels of a binary can be checked
+  warpgrind explain [KIND]       Print the manual's entry for a kind of finding
+  warpgrind completions <SHELL>  Print the script that completes these options
+
+To check a program that has one of these names, put `--` before it.";
 
 fn main() -> ExitCode {
     let status = if env::args_os().nth(1).is_some_and(|word| word == "debug") {
         DebugOptions::from_words(env::args_os().skip(2)).map(|options| match options.run.print_header {
             true => with_console(Console::new(options.run.color), print_header),
             false => with_console(Console::new(options.run.color), |console| debugger::debug(options, console)),
+        })
+    } else if Command::is_asked_for() {
+        Command::try_parse().map(|command| {
+            command
+                .run()
+                .inspect_err(|failure| Console::new(ColorChoice::Auto).failure(failure))
+                .unwrap_or(CANNOT_CHECK)
         })
     } else {
         Options::try_parse().map(|options| match options.print_header {
@@ -64,8 +80,7 @@ fn with_console(console: Console, work: impl FnOnce(&Console) -> Result<u8, Fail
 }
 
 fn print_header(_: &Console) -> Result<u8, Failure> {
-    let unwritable = |error| Failure::new(format!("cannot print the header: {error}"), "check where it is sent");
-    io::stdout().write_all(HEADER.as_bytes()).map(|()| 0).map_err(unwritable)
+    commands::print(HEADER).map(|()| 0)
 }
 
 fn check(options: &Options, console: &Console) -> Result<u8, Failure> {

@@ -41,7 +41,7 @@ fn of_finding<'a>(report: &Report, finding: &'a Finding) -> Case<'a> {
         name: words.into_iter().flatten().collect::<Vec<_>>().join(" "),
         place: main_frame(&finding.stack).and_then(Frame::place),
         verdict: is_error.then(|| ("failure", finding.kind.to_string(), format!("{}{ranks}", finding.message))),
-        text: report.text(finding),
+        text: format!("{}\n\ncount: {}", report.text(finding), finding.count),
     }
 }
 

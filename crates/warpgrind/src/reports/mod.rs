@@ -115,7 +115,7 @@ impl<'a> Report<'a> {
 
     /// The finding as the terminal shows it.
     fn text(&self, finding: &Finding) -> String {
-        let group = Group { first_count: 1, finding: finding.clone() };
+        let group = Group { first_count: finding.count, finding: finding.clone() };
         Renderer::new(false, self.root.clone()).finding(&group)
     }
 }

@@ -2,13 +2,16 @@
 
 mod bad_input;
 mod clients;
+mod commands;
 mod cublas;
 mod debugger;
+mod formats;
 mod loader;
 mod long_runs;
 mod pools;
 mod process;
 mod python;
+mod ranks;
 mod reports;
 mod saved_files;
 #[path = "../support/mod.rs"]

@@ -148,7 +148,7 @@ fn remarks(out: &mut String, report: &Report) -> fmt::Result {
 }
 
 fn explanation(out: &mut String, kind: Kind) -> fmt::Result {
-    writeln!(out, r#"<section class="card manual" id="{kind}"><h2>What <code>{kind}</code> means</h2>"#)?;
+    writeln!(out, r#"<section class="card manual" id="{kind}"><h2>From the manual: <code>{kind}</code></h2>"#)?;
     for block in Entry::of(kind).blocks() {
         match block {
             Block::Paragraph(text) => writeln!(out, "<p>{}</p>", Prose(&text.replace('\n', " ")))?,
