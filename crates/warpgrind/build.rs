@@ -23,6 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out.
     let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("preload-build");
 
+    check_platform()?;
     watch_sources(workspace, &package)?;
     let built = build_libraries(workspace, &target_dir)?;
 
@@ -42,6 +43,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("python.rs"), format!("&[{table}]"))?;
     println!("cargo::rustc-env=WARPGRIND_LIBRARIES_HASH={:016x}", hasher.finish());
     Ok(())
+}
+
+/// The libraries lean on glibc's dynamic loader, and have some assembly.
+fn check_platform() -> Result<(), Box<dyn Error>> {
+    let target = env::var("TARGET")?;
+    if target.ends_with("-linux-gnu") && (target.starts_with("x86_64-") || target.starts_with("aarch64-")) {
+        return Ok(());
+    }
+    Err(format!("warpgrind needs Linux with glibc, on x86-64 or AArch64, and cannot be built for {target}").into())
 }
 
 fn watch_sources(workspace: &Path, own_package: &Path) -> std::io::Result<()> {

@@ -76,29 +76,29 @@ fn boxes(list: &Value) -> Vec<[f64; 4]> {
 #[test]
 fn one_run_gives_every_format() {
     let files = Files::new();
-    Run::of(files.warpgrind().arg(bugs()).args(["edge", "both-ends", "race", "warning"]))
+    Run::of(files.warpgrind().arg(bugs()).args(["warning", "edge", "both-ends", "race"]))
         .expect(1, &["3 errors, 1 warning"]);
     let [sarif, junit] = files.read(["sarif", "xml"]);
 
-    let (run, kinds) = (&sarif["runs"][0], json!(["out-of-bounds", "out-of-bounds", "data-race", "uninitialized"]));
+    let (run, kinds) = (&sarif["runs"][0], json!(["uninitialized", "out-of-bounds", "out-of-bounds", "data-race"]));
     assert_eq!(each(&run["results"], "/ruleId"), kinds);
-    assert_eq!(each(&run["results"], "/level"), json!(["error", "error", "error", "warning"]));
-    let (race, rules) = (&run["results"][2], &run["tool"]["driver"]["rules"]);
+    assert_eq!(each(&run["results"], "/level"), json!(["warning", "error", "error", "error"]));
+    let (race, rules) = (&run["results"][3], &run["tool"]["driver"]["rules"]);
     assert_eq!(rules[race["ruleIndex"].as_u64().unwrap() as usize]["id"], "data-race");
     let place = &run["results"][1]["locations"][0]["physicalLocation"];
     assert!(place["artifactLocation"]["uri"].as_str().unwrap().ends_with(&fixture("reports/bugs.cu")));
-    assert_eq!((&place["region"]["startLine"], &place["region"]["startColumn"]), (&json!(11), &json!(45)));
+    assert_eq!((&place["region"]["startLine"], &place["region"]["startColumn"]), (&json!(8), &json!(5)));
     assert_eq!(run["invocations"][0]["executionSuccessful"], true);
 
     let suite = &junit["children"][0];
     assert_eq!([&suite["tests"], &suite["failures"], &suite["errors"]], ["5", "3", "0"]);
-    let types = json!(["out-of-bounds", "out-of-bounds", "data-race", null, null]);
+    let types = json!([null, "out-of-bounds", "out-of-bounds", "data-race", null]);
     assert_eq!(each(&suite["children"], "/children/0/type"), types);
 
     let Some(page) = files.page() else { return };
     assert_eq!(page["title"], "3 errors, 1 warning · bugs · warpgrind");
     let (edge, both_ends) = (&page["findings"][0], &page["findings"][1]);
-    assert_eq!(both_ends["marked"], "out[first + threadIdx.x] = 1");
+    assert_eq!(page["findings"][2]["marked"], "out[threadIdx.x] = tile[63 - threadIdx.x]");
     let (objects, accesses) = (boxes(&both_ends["objects"]), boxes(&both_ends["accesses"]));
     assert!((accesses[0][0] - objects[0][2]).abs() < 1.0, "the first write begins where the object ends");
     assert!(accesses[1][2] < objects[1][0] - 1.0, "the second lies before it");
