@@ -5,7 +5,7 @@ use object::elf::{EM_CUDA, SHT_SYMTAB};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
 use crate::cubin::Header;
-use crate::{Code, Image, ImageError, fatbin, offload};
+use crate::{Code, Image, ImageError, fatbin, limits, offload};
 
 /// How the files' names of NVIDIA's closed libraries begin. Their images are never read.
 pub const CLOSED_LIBRARIES: &[&str] = &[
@@ -68,6 +68,7 @@ impl Image<'_> {
     /// The mangled names of the kernels in its machine code, from the symbol table.
     pub fn machine_kernels(&self) -> Result<Vec<String>, ImageError> {
         let Some(entry) = self.entries.iter().find(|entry| entry.code == Code::Machine) else { return Ok(Vec::new()) };
+        limits::check("the code for one architecture", entry.payload.size(), limits::LARGEST_ENTRY)?;
         let bytes = entry.payload.unpack()?;
         let symbols = Header::parse(&*bytes)?.sections(LE, &*bytes)?.symbols(LE, &*bytes, SHT_SYMTAB)?;
         let kernels = symbols.iter().filter(|own| own.st_other() & STO_CUDA_ENTRY != 0 && !own.is_undefined(LE));

@@ -50,6 +50,8 @@ pub(super) fn threads(scene: &Scene) -> Threads {
             known.iter().for_each(|known| crowd.blocks.add(&known.blocks));
             (crowd, exact)
         }
+        // Engines name one example of these.
+        (Cause::SharedAlias(_) | Cause::StreamRace { .. }, _) => (between(shape, &fault.threads, 0).0, false),
         (_, Some(crowd)) => (crowd.clone(), crowd.blocks.is_exact() || shape.once_each(fault)),
         (_, None) => between(shape, &fault.threads, fault.count),
     };

@@ -6,7 +6,7 @@ use report::{Access, AccessKind, Finding, Kind};
 
 use super::Prose;
 
-/// Of the picture, in its own units.
+/// Of the picture in a wide window, in pixels.
 const WIDTH: f64 = 880.0;
 const DIGIT_WIDTH: f64 = 7.5;
 
@@ -15,23 +15,24 @@ pub(super) fn figure(out: &mut String, finding: &Finding, access: &Access) -> fm
     let (all, object) = ([access.start.into(), access.end.into()], [0, access.object_size.into()]);
     let axis = Axis::through([example, all, object].concat());
 
-    write!(out, r#"<figure class="access"><figcaption>{}</figcaption>"#, Prose(&caption(access, example, all)))?;
+    let undefined = if finding.kind == Kind::Uninitialized { ", where the value is undefined" } else { "" };
     write!(
         out,
-        r#"<div class="wide"><svg viewBox="0 0 {WIDTH} 88" role="img" aria-label="The access and its object">"#
+        r#"<figure class="access"><figcaption>{}{undefined}</figcaption>"#,
+        Prose(&caption(access, example, all))
     )?;
+    write!(out, r#"<svg role="img" aria-label="The access and its object">"#)?;
     for &(offset, x) in &axis.0 {
-        write!(out, r#"<path class="tick" d="M{x:.1} 4V70"/><text x="{x:.1}" y="84">{offset}</text>"#)?;
+        let x = Share(x);
+        write!(out, r#"<line x1="{x}" x2="{x}" y1="4" y2="70"/><text class="offset" x="{x}" y="84">{offset}</text>"#)?;
     }
     let mut bar = |class: &str, [start, end]: [i128; 2], y: u32, name: &str| {
         let (x, width) = (axis.x(start), (axis.x(end) - axis.x(start)).max(3.0));
-        write!(out, r#"<rect class="{class}" x="{x:.1}" y="{y}" width="{width:.1}" height="24" rx="3"/>"#)?;
-        let fits = width > DIGIT_WIDTH * name.len() as f64 && !name.is_empty();
-        if fits {
-            write!(out, r#"<text class="{class}" x="{:.1}" y="{}">{name}</text>"#, x + width / 2.0, y + 16)
-        } else {
-            Ok(())
+        write!(out, r#"<rect class="{class}" x="{}" y="{y}" width="{}" height="24" rx="3"/>"#, Share(x), Share(width))?;
+        if width > DIGIT_WIDTH * name.len() as f64 {
+            write!(out, r#"<text class="name {class}" x="{}" y="{}">{name}</text>"#, Share(x + width / 2.0), y + 16)?;
         }
+        Ok(())
     };
     let (class, name) = match finding.kind {
         Kind::UseAfterFree => ("object gone", "the freed object"),
@@ -43,7 +44,16 @@ pub(super) fn figure(out: &mut String, finding: &Finding, access: &Access) -> fm
         bar("others", others, 8, "others")?;
     }
     bar("example", example, 8, noun(access.kind))?;
-    writeln!(out, "</svg></div></figure>")
+    writeln!(out, "</svg></figure>")
+}
+
+/// Displays a length as a part of the picture's, which lets that follow the window while its text keeps its size.
+struct Share(f64);
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:.2}%", self.0 * 100.0 / WIDTH)
+    }
 }
 
 fn caption(access: &Access, [start, end]: [i128; 2], all: [i128; 2]) -> String {

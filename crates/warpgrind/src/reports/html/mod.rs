@@ -8,16 +8,15 @@ use std::fmt::{self, Display, Write};
 
 use report::present::{advice, counted, in_ranks};
 use report::wire::Engine;
-use report::{Finding, Kind, Severity, names};
+use report::{Finding, Kind, Related, Role, Severity, names};
 
 use super::markup::{Text, document};
 use super::{Report, severity_name};
 use crate::manual::{Block, Entry};
 
 const STYLE: &str = include_str!("page.css");
-/// Lines of source on each side of a finding's own line, and of a related one.
+/// Lines of source on each side of a finding's own line.
 const CONTEXT: u32 = 3;
-const RELATED_CONTEXT: u32 = 0;
 
 pub(super) fn render(report: &Report) -> String {
     document(|out| page(out, report))
@@ -108,6 +107,9 @@ fn finding(out: &mut String, report: &Report, finding: &Finding, number: usize) 
     }
     writeln!(out, "</p>\n<h2>{}</h2>", Prose(&finding.message))?;
     source::place(out, report, &finding.stack, &finding.label, CONTEXT)?;
+    let is_background = |place: &&Related| matches!(place.role, Role::Allocated | Role::Freed | Role::Launched);
+    let (background, causes): (Vec<_>, Vec<_>) = finding.related.iter().partition(is_background);
+    causes.into_iter().try_for_each(|place| related(out, report, place))?;
     advice(finding).try_for_each(|help| writeln!(out, r#"<p class="help">{}</p>"#, Prose(help)))?;
     finding.evidence.accesses.iter().try_for_each(|access| access::figure(out, finding, access))?;
     finding.evidence.threads.iter().try_for_each(|threads| threads::figure(out, threads))?;
@@ -116,12 +118,14 @@ fn finding(out: &mut String, report: &Report, finding: &Finding, number: usize) 
         let element = if note.contains('\n') { "pre" } else { "p" };
         writeln!(out, r#"<{element} class="note">{}</{element}>"#, Prose(note))?;
     }
-    for related in &finding.related {
-        writeln!(out, r#"<section class="related"><h3>{}</h3>"#, Prose(&related.message))?;
-        source::place(out, report, &related.stack, "", RELATED_CONTEXT)?;
-        writeln!(out, "</section>")?;
-    }
+    background.into_iter().try_for_each(|place| related(out, report, place))?;
     writeln!(out, "</article>")
+}
+
+fn related(out: &mut String, report: &Report, place: &Related) -> fmt::Result {
+    writeln!(out, r#"<section class="related"><h3>{}</h3>"#, Prose(&place.message))?;
+    source::place(out, report, &place.stack, "", 0)?;
+    writeln!(out, "</section>")
 }
 
 fn remarks(out: &mut String, report: &Report) -> fmt::Result {

@@ -31,7 +31,7 @@ pub(super) fn figure(out: &mut String, threads: &Threads) -> fmt::Result {
     let name = |own: Thread| {
         format!("thread {} of block {}", point(own.thread.into(), block_size), point(own.block, grid_size))
     };
-    let guilty = if threads.exact { "guilty" } else { "may be guilty; the exact set was not recorded" };
+    let guilty = if threads.exact { "guilty" } else { "estimated; the exact set of guilty threads was not recorded" };
     write!(out, r#"</div><figcaption><span class="key example">{}</span>"#, name(example))?;
     if let Some(other) = other {
         write!(out, r#"<span class="key other">its rival, {}</span>"#, name(other))?;
