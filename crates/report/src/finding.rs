@@ -85,7 +85,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::OutOfBounds,
         Self::UseAfterFree,
         Self::UseAfterScope,
@@ -106,6 +106,7 @@ impl Kind {
         Self::Deadlock,
         Self::SharedAlias,
         Self::StreamRace,
+        Self::Timeout,
     ];
 
     pub fn from_name(name: &str) -> Option<Self> {

@@ -120,7 +120,9 @@ fn json_says_which_bytes_and_threads_are_guilty() {
         assert_eq!((&*map.blocks.to_string(), &*map.threads.to_string()), (blocks, threads));
         let spans: Vec<_> =
             both_ends.evidence.accesses.iter().map(|own| (own.start..own.end, own.object_size)).collect();
-        assert_eq!((spans, both_ends.count), (vec![(256..416, 256), (-32..-16, 256)], 12));
+        // The GPU engine has one tally for the three launches.
+        let expected = if engine == CPU { vec![(256..416, 256), (-32..-16, 256)] } else { vec![(-32..416, 256)] };
+        assert_eq!((spans, both_ends.count), (expected, 12));
     }
 }
 
