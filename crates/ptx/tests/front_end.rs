@@ -106,6 +106,7 @@ fn errors_name_the_line_and_the_cause() {
         (&format!(".global .u32 a{};", "[1]".repeat(100)), 4, "nesting"),
         (&format!(".entry k() {{ {} }}", ".loc 1 1 1, function_name f, inlined_at 1 1 1 ".repeat(2000)), 4, "nesting"),
         (".global .u8 a[9][1 << 31] = {{1}};", 4, "the limit is 1024 MiB"),
+        (".entry k() { .param .b8 argument[1 << 36]; }", 4, "too large"),
         (".entry k() { .reg .b32 %r<16000000>; }", 4, "registers"),
         (".entry k() { .reg .b64 a;\n st.global.f32 [a]; }", 5, "too few operands"),
     ] {

@@ -4,14 +4,14 @@
 //! an unchecked kernel is timed like any other, and reading the words needs none of the driver's locks.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use host::{Caller, Handle, Overdue, Queue, Stack};
 use parking_lot::Mutex;
 use report::wire::{Engine, Event};
 
-use crate::abi::{Layer, fetch};
+use crate::abi::{Layer, Out, fetch};
 use crate::caller::{self, Program};
 use crate::error::Result;
 use crate::process;
@@ -24,8 +24,11 @@ const RUNNING: u32 = 1;
 const DONE: u32 = 2;
 /// `CU_MEMHOSTALLOC_DEVICEMAP`.
 const DEVICE_MAP: u32 = 2;
+/// `CU_STREAM_CAPTURE_MODE_RELAXED`.
+const RELAXED: u32 = 2;
 
 static DIALS: Mutex<Vec<Dial>> = Mutex::new(Vec::new());
+static IS_DRIVER_ENDING: AtomicBool = AtomicBool::new(false);
 
 /// The words of one context.
 struct Dial {
@@ -49,7 +52,8 @@ struct Timed {
 /// Has `launch` put a kernel, or without a name a graph, into the queue.
 pub fn time(queue: Queue, kernel: impl FnOnce() -> Option<Arc<str>>, launch: impl FnOnce() -> Result) -> Result {
     let settings = process::settings();
-    if settings.timeout.is_none() || settings.engine != Engine::Gpu || queue.captured {
+    if settings.timeout.is_none() || settings.engine != Engine::Gpu || queue.captured || IS_DRIVER_ENDING.load(Relaxed)
+    {
         return launch();
     }
     let Some((slot, address)) = caller::quietly(|| take_slot(queue.context, kernel())) else { return launch() };
@@ -71,6 +75,7 @@ pub fn time(queue: Queue, kernel: impl FnOnce() -> Option<Arc<str>>, launch: imp
 
 /// Drops the words of one context, or of all, which are about to go away.
 pub fn forget(context: Option<Handle>) {
+    IS_DRIVER_ENDING.fetch_or(context.is_none(), Relaxed);
     DIALS.lock().retain(|dial| context.is_some_and(|context| dial.context != context));
 }
 
@@ -90,12 +95,20 @@ pub(super) fn advance(tick: Duration, limit: Duration) -> Option<(Handle, Overdu
     None
 }
 
+/// Makes calls in a context without breaking a capture that some thread has begun.
+pub(super) fn aside<T>(context: Handle, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut mode = RELAXED;
+    BACKEND.cuThreadExchangeStreamCaptureMode(Out::to(&mut mode))?;
+    let result = BACKEND.within(context, calls);
+    BACKEND.cuThreadExchangeStreamCaptureMode(Out::to(&mut mode)).and(result)
+}
+
 /// Also gives the address of the slot's word.
 fn take_slot(context: Handle, kernel: Option<Arc<str>>) -> Option<(usize, u64)> {
     let stack = Program.stack();
     if !DIALS.lock().iter().any(|dial| dial.context == context) {
         // The lock is not held meanwhile, since the driver may wait for a running kernel.
-        let made = BACKEND.within(context, || Dial::new(context));
+        let made = aside(context, || Dial::new(context));
         let dial = made.inspect_err(|error| _ = (!error.is_sticky()).then(warn_untimed)).ok()?;
         DIALS.lock().push(dial);
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use host::{Caller, Handle, Overdue};
 
 use super::{make_way, stopwatch};
-use crate::abi::{Layer, Out};
+use crate::abi::Layer;
 use crate::caller::{self, Program, Site};
 use crate::{driver, process};
 
@@ -18,8 +18,7 @@ const STATUS: i32 = 124;
 const ROLL_CALL: Duration = Duration::from_secs(1);
 /// The session and the driver's own locks may be held by a call that waits for the kernel.
 const LONGEST_INQUEST: Duration = Duration::from_secs(6);
-/// `CU_STREAM_CAPTURE_MODE_RELAXED`.
-const RELAXED: u32 = 2;
+const LONGEST_FLUSH: Duration = Duration::from_secs(1);
 
 /// `launch` is the one that the CPU engine is running, with its age.
 pub(super) fn enforce(launch: Option<(&cpu::Sight, Duration)>, tick: Duration) {
@@ -62,9 +61,7 @@ enum Inquest {
 }
 
 fn hold_inquest(context: Handle, overdue: &Overdue) -> Inquest {
-    // Otherwise a query would break another thread's capture.
-    _ = Layer::Backend.cuThreadExchangeStreamCaptureMode(Out::to(&mut { RELAXED }));
-    let state = Layer::Backend.within(context, || Layer::Backend.cuStreamQuery(Handle(0)));
+    let state = stopwatch::aside(context, || Layer::Backend.cuStreamQuery(Handle(0)));
     if state.is_err_and(|error| error.is_sticky()) {
         return Inquest::Dead;
     }
@@ -79,5 +76,11 @@ fn hold_inquest(context: Handle, overdue: &Overdue) -> Inquest {
 
 fn end() -> ! {
     make_way();
+    // The flush of the program's streams waits for ever if one of its threads is reading from one.
+    _ = thread::Builder::new().spawn(|| {
+        thread::sleep(LONGEST_FLUSH);
+        // SAFETY: ending the process has no precondition.
+        unsafe { libc::_exit(STATUS) }
+    });
     process::exit(STATUS)
 }

@@ -29,6 +29,7 @@ const MAX_NESTING: usize = 64;
 const MAX_INLINING: u16 = 1024;
 /// Analyses take memory for each register. A function may declare this many, and one more for each byte of its text.
 const SPARE_REGISTERS: u64 = 1 << 20;
+const MAX_PARAMETER_BYTES: u64 = 1 << 20;
 const MAX_VARIABLE_BYTES: u64 = 1 << 40;
 /// For all variables of a module together.
 const MAX_INITIALIZER_BYTES: u64 = 1 << 30;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Cursor, MAX_INITIALIZER_BYTES, MAX_NESTING, MAX_VARIABLE_BYTES, Result};
+use super::{Cursor, MAX_INITIALIZER_BYTES, MAX_NESTING, MAX_PARAMETER_BYTES, MAX_VARIABLE_BYTES, Result};
 use crate::{Initializer, Linkage, Operand, Relocation, Space, Symbol, Type, Variable};
 
 /// What the names of one declaration share: `.global .align 8 .v2 .f32`.
@@ -71,7 +71,8 @@ impl Cursor<'_> {
         shape.extend((attributes.vector > 1).then_some(attributes.vector));
         let size = u64::from(attributes.ty().size());
         let bytes = shape.iter().try_fold(size, |bytes, &extent| bytes.checked_mul(extent.max(1)));
-        if bytes.is_none_or(|bytes| bytes > MAX_VARIABLE_BYTES) {
+        let is_parameter = matches!(attributes.template.space, Space::Param | Space::Reg);
+        if bytes.is_none_or(|bytes| bytes > if is_parameter { MAX_PARAMETER_BYTES } else { MAX_VARIABLE_BYTES }) {
             return Err(self.error(format!("`{name}` is too large")));
         }
         let length = (!shape.is_empty()).then(|| shape.iter().product());
@@ -87,8 +88,7 @@ impl Cursor<'_> {
             let space = cursor.directive().and_then(Space::parse).filter(|s| matches!(s, Space::Param | Space::Reg));
             let space = space.ok_or_else(|| cursor.error("expected `.param` or `.reg`"))?;
             let attributes = cursor.attributes(Linkage::Private, space)?;
-            let (parameter, _) = cursor.declarator(&attributes)?;
-            if parameter.size() > 1 << 20 { Err(cursor.error("the parameter is too large")) } else { Ok(parameter) }
+            cursor.declarator(&attributes).map(|(parameter, _)| parameter)
         })
     }
 

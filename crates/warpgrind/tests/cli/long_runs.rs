@@ -61,6 +61,11 @@ fn a_timeout_ends_a_loop_of_barriers_in_a_graph() {
 }
 
 #[test]
+fn a_timeout_ends_a_program_that_waits_for_input() {
+    stress(CPU, &["--timeout", "0.1"], &["meeting"]).0.expect(1, &["`meeting(unsigned int)` was still running"]);
+}
+
+#[test]
 fn a_timeout_names_the_launch_of_an_unchecked_kernel() {
     let (run, report) = stress(GPU, &["--timeout", "0.1", "--check", "none"], &["endless"]);
     run.expect(1, &["`endless(int*, unsigned int)` was still running", "no thread said where it is"]);
