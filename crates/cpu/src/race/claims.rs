@@ -7,7 +7,6 @@
 use super::line::LARGEST_CELL;
 use super::record::Kind;
 use super::visit::{Lanes, Places};
-use crate::run::simd::ballot;
 use crate::run::{WARPS, warp_lanes, warps};
 
 /// The fields of a cell, from the highest. A round ends with [`Claims::clear`], and a phase with a warp's barrier.
@@ -68,30 +67,14 @@ impl Claims {
             let number = (lanes.gang * WARPS + warp) as u32;
             let own = u32::from(self.round) << 24 | floors[warp] << 16 & PHASE | number << 11 | uses;
             let cell = |lane: usize| places.at(32 * warp + lane) >> shift;
-            let mut left = active;
-            if active == u32::MAX && count == 1 && places.has_step(warp, lanes.size) {
-                let row = &mut cells[cell(0)..][..32];
-                let Some(new) = claim_row(row, own) else { return false };
-                row.copy_from_slice(&new);
-                continue;
-            } else if active == u32::MAX && count == 1 {
-                let (mut indices, mut old) = ([0; 32], [0; 32]);
-                for lane in 0..32 {
-                    indices[lane] = cell(lane) as u32;
-                }
-                for lane in 0..32 {
-                    old[lane] = cells[indices[lane] as usize];
-                }
-                let Some(new) = claim_row(&old, own) else { return false };
-                for lane in 0..32 {
-                    cells[indices[lane] as usize] = new[lane];
-                }
-                // Of lanes that share a cell, only the last has counted so far.
-                for lane in 0..32 {
-                    old[lane] = cells[indices[lane] as usize];
-                }
-                left = ballot(|lane| old[lane] != new[lane]);
-            }
+            let is_row = places.has_step(warp, lanes.size);
+            let left = match (active, count) {
+                (u32::MAX, 1) => claim_together::<1>(cells, own, is_row, &cell),
+                (u32::MAX, 2) => claim_together::<2>(cells, own, is_row, &cell),
+                (u32::MAX, 4) => claim_together::<4>(cells, own, is_row, &cell),
+                _ => Some(active),
+            };
+            let Some(left) = left else { return false };
             for lane in warp_lanes(left) {
                 for cell in &mut cells[cell(lane)..][..count] {
                     let (new, conflicts) = claim(*cell, own | (lane as u32) << 6);
@@ -122,13 +105,40 @@ fn claim(old: u32, new: u32) -> (u32, bool) {
     (value | other_warp & MANY_WARPS | other_lane & MANY_LANES, conflicts != 0)
 }
 
-/// Like [`claim`], for a cell of each lane of a warp.
+/// Claims `N` cells for each lane of a warp, unless there may be a conflict. Returns the lanes that have not counted,
+/// since a later one has the same cells.
 #[inline(always)]
-fn claim_row(old: &[u32], own: u32) -> Option<[u32; 32]> {
-    let (mut row, mut any) = ([0; 32], 0);
-    for lane in 0..32 {
-        let (new, conflicts) = claim(old[lane], own | (lane as u32) << 6);
-        (row[lane], any) = (new, any | u32::from(conflicts));
+fn claim_together<const N: usize>(
+    cells: &mut [u32],
+    own: u32,
+    is_row: bool,
+    first: &impl Fn(usize) -> usize,
+) -> Option<u32> {
+    if is_row {
+        return claim_in_order::<N>(&mut cells[first(0)..], own).map(|()| 0);
     }
-    (any == 0).then_some(row)
+    let (mut starts, mut copies) = ([0; 32], [[0; N]; 32]);
+    for lane in 0..32 {
+        starts[lane] = first(lane);
+        copies[lane].copy_from_slice(&cells[starts[lane]..][..N]);
+    }
+    claim_in_order::<N>(copies.as_flattened_mut(), own)?;
+    for lane in 0..32 {
+        cells[starts[lane]..][..N].copy_from_slice(&copies[lane]);
+    }
+    let mut lost = 0;
+    for lane in 0..32 {
+        lost |= u32::from(cells[starts[lane]..].first_chunk() != Some(&copies[lane])) << lane;
+    }
+    Some(lost)
+}
+
+#[inline(always)]
+fn claim_in_order<const N: usize>(cells: &mut [u32], own: u32) -> Option<()> {
+    let mut any = 0;
+    for (index, cell) in (0u32..).zip(&mut cells[..32 * N]) {
+        let (new, conflicts) = claim(*cell, own | (index / N as u32) << 6);
+        (*cell, any) = (new, any | u32::from(conflicts));
+    }
+    (any == 0).then_some(())
 }

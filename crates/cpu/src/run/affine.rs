@@ -88,7 +88,7 @@ impl Affine {
 
     #[inline(always)]
     pub fn scaled(self, factor: u64) -> Affine {
-        let [base, step, jump] = [self.base, self.step, self.jump];
+        let Affine { base, step, jump, .. } = self;
         Affine {
             base: base.wrapping_mul(factor),
             step: step.wrapping_mul(factor),

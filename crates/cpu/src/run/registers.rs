@@ -117,7 +117,8 @@ impl Registers {
             return Some(Affine::uniform(value.bits));
         }
         let shape = &self.shapes[value.slot as usize];
-        shape.is_affine.then_some(shape.affine)
+        let Affine { base, step, jump, shift } = shape.affine;
+        shape.is_affine.then_some(Affine { base, step, jump, shift })
     }
 
     #[inline(always)]
@@ -214,7 +215,10 @@ impl Registers {
     #[inline(always)]
     pub fn set_affine(&mut self, slot: u32, affine: Affine) {
         let shape = &mut self.shapes[slot as usize];
-        (shape.affine, shape.is_affine, shape.has_lanes) = (affine, true, false);
+        // Field by field: a copy of the whole would go through the stack, and stall on the stores that put it there.
+        (shape.affine.base, shape.affine.step) = (affine.base, affine.step);
+        (shape.affine.jump, shape.affine.shift) = (affine.jump, affine.shift);
+        (shape.is_affine, shape.has_lanes) = (true, false);
     }
 
     /// Declares that the slot's rows hold its value.
@@ -245,12 +249,16 @@ impl Registers {
     }
 
     /// Like `blend`, for an affine source.
-    #[inline(never)]
+    #[inline(always)]
     pub fn blend_affine<R: Raw>(&mut self, slot: u32, affine: Affine, mask: Mask) {
-        let shape = &self.shapes[slot as usize];
-        if !shape.is_affine || shape.affine != affine {
-            let scratch = 2 * SCRATCH_INPUTS;
-            self.set_affine(scratch, affine);
+        self.set_affine(2 * SCRATCH_INPUTS, affine);
+        self.blend_scratch::<R>(slot, mask);
+    }
+
+    #[inline(never)]
+    fn blend_scratch<R: Raw>(&mut self, slot: u32, mask: Mask) {
+        let (shape, scratch) = (&self.shapes[slot as usize], 2 * SCRATCH_INPUTS);
+        if !shape.is_affine || shape.affine != self.shapes[scratch as usize].affine {
             let source = self.rows::<R>(Value::whole(R::CLASS, scratch), SCRATCH_INPUTS);
             self.blend::<R>(slot, source, mask);
         }

@@ -1,7 +1,8 @@
 //! Moves shadows between registers and memory.
 
-use std::ops::Range;
+use std::ops::{Not, Range};
 
+use bytemuck::Pod;
 use definedness::EffectKind;
 use host::AccessKind;
 use ptx::{InstId, Space, Type};
@@ -9,7 +10,7 @@ use ptx::{InstId, Space, Type};
 use super::blame::{self, Use};
 use super::propagate::look_at;
 use super::{Mark, OriginId, origins};
-use crate::check::{self, Located, Site};
+use crate::check::{self, Located, Locator, Site};
 use crate::code::{Op, Value};
 use crate::memory::{Settles, Shadow, Window, space_of};
 use crate::run::simd::{ballot, shared};
@@ -56,20 +57,29 @@ pub(super) fn undefined_lanes(cx: &Cx, site: &Site, located: &Located) -> Mask {
             return 0;
         }
     }
-    let mut undefined = 0;
-    if let (Some(known), 4) = (located.in_shadow(), size) {
-        for (warp, _) in warps(located.allowed) {
-            let mut row = [0u32; 32];
-            known.read(locator, warp, &mut row);
-            undefined |= Mask::from(ballot(|lane| row[lane] != u32::MAX)) << (32 * warp);
-        }
-        return undefined & located.trusted(&cx.worker.locator);
+    match (located.in_shadow(), size) {
+        (Some(known), 4) => return with_unknown_bits::<u32>(locator, &known),
+        (Some(known), 8) => return with_unknown_bits::<u64>(locator, &known),
+        (Some(known), 16) => return with_unknown_bits::<u128>(locator, &known),
+        _ => {}
     }
+    let mut undefined = 0;
     for lane in lanes(located.trusted(&cx.worker.locator)) {
         let (shadow, address) = located.shadow(locator, lane);
         undefined |= Mask::from(shadow.first_undefined(address..address + size).is_some()) << lane;
     }
     undefined
+}
+
+#[inline(always)]
+fn with_unknown_bits<T: Pod + Not<Output = T> + PartialEq>(locator: &Locator, known: &Located) -> Mask {
+    let mut undefined = 0;
+    for (warp, _) in warps(known.allowed) {
+        let mut row = [T::zeroed(); 32];
+        known.read(locator, warp, &mut row);
+        undefined |= Mask::from(ballot(|lane| row[lane] != !T::zeroed())) << (32 * warp);
+    }
+    undefined & known.trusted(locator)
 }
 
 /// Gives the outputs of a load their shadows. It comes before they are written, and after a strong load has read.
@@ -168,10 +178,16 @@ pub(super) fn define(cx: &mut Cx, site: &Site, located: &Located, mask: Mask) {
     match located.span(&worker.locator, size) {
         Some((shadow, span)) if mask == located.allowed && located.is_dense(size) => write(shadow, span),
         Some((shadow, span)) if span.len() <= SHORT_SPAN && shadow.first_undefined(span.clone()).is_none() => {}
-        Some((shadow, _)) if mask == located.allowed && size == 4 => {
+        Some((shadow, _)) if mask == located.allowed && matches!(size, 4 | 8 | 16) => {
             worker.touched.add(shadow);
             let Some(known) = located.in_shadow() else { return };
-            warps(mask).for_each(|(warp, _)| known.write(&worker.locator, warp, &[u32::MAX; 32]));
+            for (warp, _) in warps(mask) {
+                match size {
+                    4 => known.write(&worker.locator, warp, &[u32::MAX; 32]),
+                    8 => known.write(&worker.locator, warp, &[u64::MAX; 32]),
+                    _ => known.write(&worker.locator, warp, &[u128::MAX; 32]),
+                }
+            }
         }
         _ => {
             // Neighbouring lanes mostly write neighbouring bytes, in one object.
