@@ -49,6 +49,8 @@ pub struct Work {
     pub id: LaunchId,
     pub unordered: Unordered,
     pub seat: Seat,
+    /// It runs without checks, and the objects that it touches count as defined afterwards.
+    pub is_left_out: bool,
 }
 
 #[derive(Debug, Default)]
@@ -133,6 +135,11 @@ impl Device {
             vigil: Vigil::default(),
         });
         Device { state, runner: Mutex::new(Runner::new(options.seed, observer)), programs: AtomicU32::new(0) }
+    }
+
+    /// Leaves at least this many unused bytes behind each allocation from now on.
+    pub fn set_padding(&self, bytes: u64) {
+        self.state.map.write().padding = bytes;
     }
 
     pub fn allocate(&self, size: u64, kind: MemoryKind) -> Option<u64> {
@@ -254,6 +261,7 @@ impl Device {
             let children = std::mem::take(&mut *self.state.children.lock()).into_work();
             outcome.map(|outcome| Outcome { children, ..outcome })
         };
+        let program = if work.is_left_out { program.without_checks() } else { program };
         program
             .kernel(kernel)
             .and_then(run)

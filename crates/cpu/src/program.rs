@@ -24,10 +24,13 @@ pub struct Resources {
 }
 
 /// Where a module's variables are.
+#[derive(Clone)]
 pub(crate) struct Layout {
     pub number: u32,
     pub module: Arc<Module>,
     pub checks: Checks,
+    /// Its kernels run without checks on a device whose other kernels have them.
+    pub is_left_out: bool,
     /// Whether a debugger follows its kernels.
     pub is_observed: bool,
     /// For each variable in global or constant memory.
@@ -39,6 +42,8 @@ pub(crate) struct Layout {
 pub struct Program {
     pub(crate) layout: Arc<Layout>,
     kernels: Vec<OnceLock<Result<Arc<Kernel>, Error>>>,
+    /// The same variables, with kernels that have no checks.
+    left_out: OnceLock<Box<Program>>,
     /// How many loaded programs have its managed variables.
     twins: Arc<AtomicUsize>,
 }
@@ -74,11 +79,12 @@ impl Program {
             });
         }
         let kernels = module.functions.iter().map(|_| OnceLock::new()).collect();
-        let layout = Layout { number, module, checks, is_observed, variables, constants: base..base + span };
+        let layout =
+            Layout { number, module, checks, is_left_out: false, is_observed, variables, constants: base..base + span };
         layout.initialize(twin.is_none());
         let twins = twin.map(|twin| twin.twins.clone()).unwrap_or_default();
         twins.fetch_add(1, Relaxed);
-        Ok(Program { layout: Arc::new(layout), kernels, twins })
+        Ok(Program { layout: Arc::new(layout), kernels, left_out: OnceLock::new(), twins })
     }
 
     pub(crate) fn release(&self, map: &mut Map) {
@@ -89,6 +95,14 @@ impl Program {
     /// The start of each variable that lies on its device.
     pub fn device_variables(&self) -> impl Iterator<Item = u64> {
         self.layout.placed(false).map(|(_, window)| window.start)
+    }
+
+    pub(crate) fn without_checks(&self) -> &Program {
+        self.left_out.get_or_init(|| {
+            let layout = Arc::new(Layout { checks: Checks::NONE, is_left_out: true, ..Layout::clone(&self.layout) });
+            let kernels = self.kernels.iter().map(|_| OnceLock::new()).collect();
+            Box::new(Program { layout, kernels, left_out: OnceLock::new(), twins: self.twins.clone() })
+        })
     }
 
     pub(crate) fn kernel(&self, id: FunctionId) -> Result<&Arc<Kernel>, Error> {

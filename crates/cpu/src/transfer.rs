@@ -31,7 +31,7 @@ impl Objects<'_> {
         (bytes.end <= window.start + window.size).then_some(Side { window, shadow, bytes })
     }
 
-    fn define(&self, bytes: Range<u64>) {
+    pub fn define(&self, bytes: Range<u64>) {
         self.side(bytes).inspect(|side| side.shadow.define_from_host(side.in_host()));
     }
 }

@@ -8,6 +8,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use host::{DriverError, Failure, Progress, Stack};
+use report::wire::FailedCalls;
 
 use crate::abi::{Id, Layer, Out, Text, id};
 use crate::error::{self, Result};
@@ -154,11 +155,13 @@ fn report(id: Id, error: DriverError, diagnosis: Diagnosis) {
         return;
     }
     FAILURES.set(FAILURES.get() + 1);
-    if diagnosis.reported {
+    if diagnosis.reported || (process::settings().scope.failed_calls == FailedCalls::None && !error.is_sticky()) {
         return;
     }
     let (name, description) = describe(id, error);
-    let failure = Failure { error, name, description, reason: diagnosis.reason, kernel: diagnosis.kernel };
+    let runtime_name = error::names(error).filter(|_| !id.is_runtime()).map(|own| own.runtime.to_string_lossy().into());
+    let failure =
+        Failure { error, name, runtime_name, description, reason: diagnosis.reason, kernel: diagnosis.kernel };
     if crate::fork::is_child() {
         let sender = process::sender().filter(|_| process::is_checking());
         return sender.into_iter().for_each(|sender| _ = sender.finding(failure.finding(&Program)));
@@ -203,10 +206,9 @@ fn is_routine(id: Id, error: DriverError) -> bool {
     // Nothing but a try tells which pool an exported pointer belongs to.
     let is_other_pool =
         error == error::INVALID_VALUE && matches!(id, id::cuMemPoolImportPointer | id::cudaMemPoolImportPointer);
-    is_query
-        || is_other_pool
+    let hides_queries = process::settings().scope.failed_calls != FailedCalls::All;
+    (hides_queries && (is_query || is_other_pool || is_probe))
         || is_retried
-        || is_probe
         || matches!(
             error,
             error::NOT_READY | error::UPDATE_FAILURE | error::DEINITIALIZED | error::PEER_ACCESS_ALREADY_ENABLED
@@ -234,5 +236,5 @@ pub fn unheard(error: DriverError) {
     let (name, description) = describe(id::cuCtxSynchronize, error);
     let mut session = process::session();
     session.collect(Progress::Waited, &Program);
-    session.kernel_died(&Failure { error, name, description, reason: None, kernel: None });
+    session.kernel_died(&Failure { error, name, runtime_name: None, description, reason: None, kernel: None });
 }

@@ -57,7 +57,14 @@ pub fn is_checking() -> bool {
 }
 
 pub fn checks() -> Checks {
-    if is_reporting() { settings().checks } else { Checks::NONE }
+    if is_reporting() && is_target() { settings().checks } else { Checks::NONE }
+}
+
+/// Whether the user wants this process checked.
+pub fn is_target() -> bool {
+    static IS_TARGET: LazyLock<bool> =
+        LazyLock::new(|| settings().scope.parent.is_none_or(|id| id == std::os::unix::process::parent_id()));
+    *IS_TARGET
 }
 
 /// The `dlopen` handle of NVIDIA's driver, or `None` over the virtual one.
@@ -115,11 +122,12 @@ pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
 
 fn new_session() -> Session {
     let sender = SENDER.clone().unwrap_or_else(|| fatal("there is no run to report to", USE_THE_COMMAND));
+    let scope = &settings().scope;
     let rewrites = is_checking() && settings().engine == wire::Engine::Gpu;
     let engine: Box<dyn Engine> = if rewrites {
         // SAFETY: the lookup gives the backend's entry of each name, or null.
         let engine = caller::quietly(|| unsafe { gpu::GpuEngine::new(abi::backend_by_name, checks()) });
-        let engine = engine.map(|engine| engine.with_halting(settings().timeout.is_some()));
+        let engine = engine.map(|engine| engine.with_halting(settings().timeout.is_some()).with_padding(scope.padding));
         Box::new(engine.unwrap_or_else(|reason| {
             fatal(format!("the GPU engine cannot start: {reason}"), "update NVIDIA's driver, or use `--engine cpu`")
         }))
@@ -129,7 +137,8 @@ fn new_session() -> Session {
     let options = host::Options {
         checks: checks(),
         // An interpreter does not free what is live at its exit, so there a leak means nothing.
-        leaks: checks().memory && !python::is_present(),
+        leaks: checks().memory && scope.leaks.unwrap_or_else(|| !python::is_present()),
+        stream_races: scope.stream_races,
         synchronous: !rewrites,
         peek: abi::peek,
     };

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use host::tensor::TensorMap;
 use host::{
-    Checks, Contents, Engine, Fault, Handle, Launch, LoadedModule, Part, Prepared, Progress, Region, Transfer,
-    UndefinedCopy, UnseenWrite,
+    Checks, Contents, Engine, FILTERED, Fault, Handle, Launch, LoadedModule, Part, Prepared, Progress, Region,
+    Transfer, UndefinedCopy, UnseenWrite,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -36,6 +36,8 @@ const NO_SHARED_SHADOW: &str = "some launches had no room for a shadow of their 
 pub struct GpuEngine {
     checks: Checks,
     can_halt: bool,
+    /// Added to each gap.
+    padding: u64,
     driver: Driver,
     memory: Memory,
     /// By context and module.
@@ -52,12 +54,16 @@ impl GpuEngine {
         // SAFETY: the caller's promise is the one that the driver needs.
         let driver = unsafe { Driver::new(lookup) }.map_err(|name| format!("the CUDA driver has no `{name}`"))?;
         let (programs, noted, notes) = Default::default();
-        Ok(GpuEngine { checks, can_halt: false, driver, memory: Memory::new(checks), programs, noted, notes })
+        Ok(GpuEngine { checks, can_halt: false, padding: 0, driver, memory: Memory::new(checks), programs, noted, notes })
     }
 
     /// Makes loops a little slower, so that [`Engine::halt`] can stop them.
     pub fn with_halting(self, can_halt: bool) -> Self {
         Self { can_halt, ..self }
+    }
+
+    pub fn with_padding(self, padding: u64) -> Self {
+        Self { padding, ..self }
     }
 
     fn note_once(&mut self, note: &'static str) {
@@ -149,10 +155,14 @@ impl Engine for GpuEngine {
             ..MANY_OBJECTS => size.clamp(PADDING.0, PADDING.1),
             MANY_OBJECTS..VERY_MANY_OBJECTS => PADDING.0,
             // A shadow needs a full gap, which a small object is not worth.
-            _ if size < PADDING.0 || !self.checks.uninit => return LEAST_PADDING,
+            _ if size < PADDING.0 || !self.checks.uninit => return LEAST_PADDING + self.padding,
             _ => PADDING.0,
         };
-        gap.saturating_add(if starts_undefined && self.checks.uninit { shadows::room_for(size) } else { 0 })
+        (gap + self.padding).saturating_add(if starts_undefined && self.checks.uninit {
+            shadows::room_for(size)
+        } else {
+            0
+        })
     }
 
     fn needs_quarantine(&self) -> bool {
@@ -233,6 +243,12 @@ impl Engine for GpuEngine {
 
     fn prepare(&mut self, launch: &Launch) -> Prepared {
         self.try_prepare(launch).unwrap_or_else(|error| Prepared::Unchecked(error.to_string()))
+    }
+
+    fn skip(&mut self, launch: &Launch) -> Option<Prepared> {
+        self.admit(launch.module).ok()?;
+        let program = self.programs.get_mut(&(launch.module.context, launch.module.handle))?;
+        program.stands_alone(launch.kernel).then(|| Prepared::Unchecked(FILTERED.to_owned()))
     }
 
     fn tensor_map_encoded(&mut self, bytes: &[u8; TensorMap::SIZE], map: &TensorMap) {

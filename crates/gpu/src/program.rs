@@ -33,6 +33,7 @@ pub struct Program {
     shadows: VariableShadows,
     loaded: Vec<Handle>,
     has_built_group: bool,
+    standing_alone: FxHashMap<FunctionId, bool>,
 }
 
 fn features(module: &Module, kernel: FunctionId) -> Result<Features, ParseError> {
@@ -66,6 +67,7 @@ impl Program {
             shadows,
             loaded,
             has_built_group: false,
+            standing_alone: FxHashMap::default(),
         })
     }
 
@@ -85,6 +87,13 @@ impl Program {
             None => !is_resident() && !is_grouped(),
         };
         if is_usable { traded } else { kept }
+    }
+
+    /// Whether the kernel can run as it is among checked ones. Those have their own heap, marks and functions.
+    pub fn stands_alone(&mut self, kernel: FunctionId) -> bool {
+        *self.standing_alone.entry(kernel).or_insert_with(|| {
+            !features(&self.module.ptx, kernel).is_ok_and(|own| own.malloc || own.free || own.function_pointers)
+        })
     }
 
     /// Afterwards `kernels` has an entry for it.

@@ -247,6 +247,12 @@ pub trait Engine: Send {
 
     fn prepare(&mut self, launch: &Launch) -> Prepared;
 
+    /// Takes the place of `prepare` for a launch that is to go unchecked. With `Unchanged`, the engine itself sees to
+    /// it that what the kernel writes counts as defined. `None` if later kernels need this one's checked version.
+    fn skip(&mut self, _launch: &Launch) -> Option<Prepared> {
+        None
+    }
+
     /// The driver has made these bytes of a tensor map.
     fn tensor_map_encoded(&mut self, _bytes: &[u8; TensorMap::SIZE], _map: &TensorMap) {}
 

@@ -25,6 +25,8 @@ pub(crate) enum What {
     Launch(LaunchRecord),
     /// With the name of the call.
     Transfer(Action, &'static str),
+    /// A stream-ordered one, likewise.
+    Allocation(&'static str),
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +34,8 @@ pub(crate) struct LaunchRecord {
     /// Mangled, or the title of a target region.
     pub kernel: Arc<str>,
     pub is_openmp: bool,
+    /// By the filters, so that its faults are dropped.
+    pub is_left_out: bool,
     pub geometry: Geometry,
     /// The threads that were handed zero in place of something as large as a pointer.
     pub zeroed_readers: Vec<RangeInclusive<ThreadId>>,
@@ -84,6 +88,10 @@ impl History {
 
     pub fn latest_launch(&self) -> Option<&LaunchRecord> {
         self.recent.iter().rev().find_map(Work::launch)
+    }
+
+    pub fn latest_mut(&mut self) -> Option<&mut Work> {
+        self.recent.back_mut()
     }
 
     /// Whether `first` was issued before `second`.

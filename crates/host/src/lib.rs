@@ -30,7 +30,7 @@ pub use memory::{Allocation, AllocationKind};
 pub use order::{Queue, Wait};
 pub use pinned::Peek;
 pub use race::*;
-pub use report::wire::{Checks, MOST_DEVICES};
+pub use report::wire::{Checks, FILTERED, MOST_DEVICES};
 pub use rows::Rows;
 pub use session::{
     Caller, Closing, Deallocator, Failure, FreeVerdict, Mark, Options, Overdue, Request, Session, Side, Span, Stack,

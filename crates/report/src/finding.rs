@@ -31,6 +31,9 @@ pub struct Finding {
     pub ranks: BTreeSet<u32>,
     #[serde(flatten)]
     pub evidence: Evidence,
+    /// What a failed call returned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<ApiError>,
 }
 
 impl Finding {
@@ -49,6 +52,7 @@ impl Finding {
             kernel: None,
             ranks: BTreeSet::new(),
             evidence: Evidence::default(),
+            error: None,
         }
     }
 
@@ -164,6 +168,13 @@ pub enum Severity {
     Error,
     /// A likely bug that correct programs can also produce.
     Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApiError {
+    pub code: u32,
+    /// In the API that was called, and then in the runtime's if that is another.
+    pub names: Vec<String>,
 }
 
 /// Another place that explains a finding.

@@ -86,6 +86,13 @@ pub fn qualified(name: &str) -> String {
     name.split('(').next().unwrap_or_default().to_owned()
 }
 
+/// The ways in which a user may write a function: in full, as reports show it, and with or without its namespaces.
+pub fn spellings(name: &str) -> Vec<String> {
+    let qualified = qualified(name);
+    let bare = qualified.rsplit("::").next().unwrap_or_default().to_owned();
+    vec![demangle(name), shorten(name), qualified, bare]
+}
+
 /// numba mangles a serial number and a digest of its options into each name, as ABI tags.
 fn without_numbas_marks(name: String) -> String {
     let Some((before, mut rest)) = name.split_once("[abi:v") else { return name };

@@ -53,6 +53,7 @@ impl<'a> Run<'a> {
             seed: options.seed,
             arch: options.arch,
             devices: options.devices,
+            scope: Default::default(),
             timeout: options.timeout.filter(|limit| !limit.is_zero()),
         };
         let mut command = Command::new(executable);

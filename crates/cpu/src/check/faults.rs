@@ -203,8 +203,11 @@ pub fn fault(cause: Cause, stack: &[SourceFrame], thread: ThreadId) -> Fault {
 
 pub(super) fn record(cx: &mut Cx, instruction: InstId, guilty: Vec<Guilt>) {
     if !cx.launch.kernel.layout.checks.any() {
+        // Under the GPU engine, freed memory stays in place for a while.
+        let is_left_out = cx.launch.kernel.layout.is_left_out;
         return guilty
             .iter()
+            .filter(|guilt| !(is_left_out && guilt.cause == Cause::UseAfterFree))
             .filter_map(|guilt| hardware_failure(&guilt.cause))
             .for_each(|error| cx.launch.fail(error, b""));
     }

@@ -86,18 +86,17 @@ fn whole(cx: &mut Cx, address: u64, lanes: Mask) -> Option<Window> {
         Space::Shared => shared(cx, address).find(|window| window.contains(address) || window.start == address),
         Space::Local => frame(cx, address, lanes),
         Space::Param => Some(parameters(cx)).filter(|window| window.contains(address)),
-        _ if is_on_heap(address) => cx
-            .launch
-            .device
-            .heap
-            .lock()
-            .neighbours(address)
-            .find(|block| block.contains(address) || block.start == address),
+        _ if is_on_heap(address) => {
+            let holds = |block: &Window| block.contains(address) || block.start == address;
+            let found = cx.launch.device.heap.lock().neighbours(address).find(holds);
+            found.inspect(|block| cx.launch.reaches(block))
+        }
         _ => {
             let recent = &mut cx.worker.locator.recent;
             let (launch, window) = &mut recent[(address >> 22) as usize % recent.len()];
             if *launch != cx.launch.number || !window.is_some_and(|window| window.contains(address)) {
                 let found = cx.launch.device.map.read_recursive().find_from(cx.launch.seat, address)?;
+                cx.launch.reaches(&found);
                 (*launch, *window) = (cx.launch.number, Some(found));
             }
             *window

@@ -32,6 +32,8 @@ pub struct Map {
     /// Above `GLOBAL_BASE`.
     next: u64,
     tracking: Tracking,
+    /// The least gap that the user has asked for.
+    pub padding: u64,
     /// What objects lay in before they were shared, by start. A copy on another thread may still be at work there.
     vacated: BTreeMap<u64, Store>,
 }
@@ -43,7 +45,11 @@ impl Map {
 
     /// An unused range of device addresses, with gaps on both sides.
     pub fn reserve(&mut self, size: u64) -> Option<u64> {
-        let gap = size.max(GAP).checked_next_multiple_of(GAP).filter(|&gap| gap < (GLOBAL_END - GLOBAL_BASE) / 8)?;
+        let gap = size
+            .max(GAP)
+            .max(self.padding)
+            .checked_next_multiple_of(GAP)
+            .filter(|&gap| gap < (GLOBAL_END - GLOBAL_BASE) / 8)?;
         let mut wraps = 0;
         while wraps < 2 {
             let (low, high) = (GLOBAL_BASE + self.next, GLOBAL_BASE + self.next + 3 * gap);
@@ -78,7 +84,7 @@ impl Map {
 
     /// Memory that the host can reach at the same address.
     pub fn allocate_host(&mut self, size: u64, what: What) -> Option<Window> {
-        let backing = Backing::mapped(size.checked_add(2 * HOST_GAP)?, false)?;
+        let backing = Backing::mapped(size.checked_add(HOST_GAP + HOST_GAP.max(self.padding))?, false)?;
         let host = backing.address() + HOST_GAP as usize;
         Some(self.insert(Window::new(host as u64, size, host, what), Store::unwatched(backing)))
     }

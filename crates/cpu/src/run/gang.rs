@@ -144,8 +144,9 @@ impl Gang {
         frame.groups.push((0, lanes));
         if code.frame_size > 0 {
             let full = || Error::Resources("its stack frames take more memory than the CPU engine can get".into());
-            if frame.locals.as_ref().is_none_or(|(_, room)| *room < code.frame_size) {
-                let settles = launch.kernel.layout.follows_undefined().then_some(Settles::Never);
+            let settles = launch.kernel.layout.follows_undefined().then_some(Settles::Never);
+            let lacks_shadow = |store: &Store| settles.is_some() && store.shadow().is_none();
+            if frame.locals.as_ref().is_none_or(|(store, room)| *room < code.frame_size || lacks_shadow(store)) {
                 let store = Store::new(u64::from(code.frame_size) * LANES as u64, settles).ok_or_else(full)?;
                 frame.locals = Some((store, code.frame_size));
             }

@@ -8,6 +8,7 @@ pub use host::heap::{BLOCKS_PER_MULTIPROCESSOR, THREADS_PER_MULTIPROCESSOR};
 use host::{Cause, DriverError, Fault, Geometry, LaunchId, Waiting};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use ptx::FunctionId;
+use rustc_hash::FxHashSet;
 
 use super::core::{Core, Worker};
 use super::pool::Pool;
@@ -17,9 +18,10 @@ use crate::code::Code;
 use crate::device::State;
 use crate::kernel::Kernel;
 use crate::memory::heap::Heap;
-use crate::memory::{Touched, What};
+use crate::memory::{Touched, What, Window};
 use crate::probe::{Observer, Probe};
 use crate::race::{Footprint, LaunchRaces, waits};
+use crate::transfer::Objects;
 use crate::{Error, Outcome, Seat, Work};
 
 /// An H100's.
@@ -63,6 +65,8 @@ pub struct Launch {
 struct Results {
     faults: Faults,
     touched: Touched,
+    /// The objects that a launch which is left out has touched.
+    reached: FxHashSet<Range<u64>>,
     footprint: Footprint,
     /// The threads of a deadlock.
     waiting: Vec<Waiting>,
@@ -150,6 +154,10 @@ impl Runner {
         device.vigil.end();
         // SAFETY: `objects` has kept them all live.
         unsafe { std::mem::take(&mut results.touched).settle() };
+        if !results.reached.is_empty() {
+            let objects = Objects { map: &objects, heap: &device.heap.lock() };
+            results.reached.drain().for_each(|bytes| objects.define(bytes));
+        }
         drop(objects);
         workspace.inspect(|window| device.map.write().free(window.start));
 
@@ -205,6 +213,14 @@ impl Launch {
     /// That of its own device.
     pub(crate) fn heap(&self) -> MappedMutexGuard<'_, Heap> {
         MutexGuard::map(self.device.heap.lock(), |all| all.of(self.seat.device))
+    }
+
+    /// Comes at least once for each object in global memory that the kernel touches.
+    #[inline]
+    pub(crate) fn reaches(&self, object: &Window) {
+        if self.kernel.layout.is_left_out && object.live {
+            self.results.lock().reached.insert(object.start..object.start + object.size);
+        }
     }
 
     pub fn is_stopped(&self) -> bool {

@@ -83,7 +83,8 @@ fn status(refusal: Refusal) -> u32 {
     };
     if process::is_reporting() {
         let (name, description, reason) = (name.to_owned(), description.to_owned(), Some(reason));
-        let failure = Failure { error: DriverError(status), name, description, reason, kernel: None };
+        let failure =
+            Failure { error: DriverError(status), name, runtime_name: None, description, reason, kernel: None };
         process::session().call_failed(&failure, &Program);
     }
     status

@@ -78,6 +78,11 @@ impl Engine for CpuEngine {
         Prepared::Unchanged
     }
 
+    fn skip(&mut self, _launch: &Launch) -> Option<Prepared> {
+        PENDING.with_borrow_mut(|pending| pending.work = cpu::Work { is_left_out: true, ..cpu::Work::default() });
+        Some(Prepared::Unchanged)
+    }
+
     fn transfer(&mut self, transfer: &Transfer) {
         if checks().any() {
             let cpu::Transferred { undefined: runs, faults } = DEVICE.transfer(transfer);

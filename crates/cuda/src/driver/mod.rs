@@ -87,7 +87,9 @@ static ARCH: OnceLock<u32> = OnceLock::new();
 
 pub static DEVICE: LazyLock<cpu::Device> = LazyLock::new(|| {
     let options = cpu::Options { checks: checks(), arch: arch(), seed: process::settings().seed };
-    process::without_signals(|| cpu::Device::observed(options, crate::debugger::observer()))
+    let device = process::without_signals(|| cpu::Device::observed(options, crate::debugger::observer()));
+    device.set_padding(process::settings().scope.padding);
+    device
 });
 
 static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);

@@ -23,7 +23,9 @@ static DESTRUCTOR: extern "C" fn() = library_destructor;
 /// Exit handlers run in reverse order, so one that is added now runs before those of NVIDIA's driver.
 pub(super) fn driver_started() {
     OWNER.get_or_init(|| {
-        process::send(&Event::ReachedCuda);
+        if process::is_target() {
+            process::send(&Event::ReachedCuda);
+        }
         python::driver_started();
         crate::compilers::tap_linked();
         crate::last_resort::arm();

@@ -62,8 +62,13 @@ fn launch(call: Call, _graph: Handle, stream: Handle) -> Result {
 }
 
 pub(super) fn by_hand(call: Call) -> Result {
-    HAS_HAND_BUILT_NODES.store(true, Relaxed);
+    writes_unseen();
     call.forward()
+}
+
+/// What some node writes is not followed.
+pub(super) fn writes_unseen() {
+    HAS_HAND_BUILT_NODES.store(true, Relaxed);
 }
 
 fn kernel_node(call: Call, header: Option<In<NodeHeader>>, node: In<KernelNode>) -> Result {

@@ -10,12 +10,12 @@ use rustc_hash::FxHashMap;
 
 use super::module::{self, Kernel};
 use super::stream::queue;
-use super::{BACKEND, graph, launch};
+use super::{BACKEND, filter, graph, launch};
 use crate::abi::{
     Call, Entry, In, KernelNode, KernelNodeV2, LaunchRequest, NodeHeader, Out, addresses_in, entries, id,
 };
 use crate::error::Result;
-use crate::process::{self, session};
+use crate::process;
 
 pub const ENTRIES: &[Entry] = entries![Driver: cuGraphKernelNodeGetParams | cuGraphKernelNodeGetParams_v2 => read_back];
 
@@ -51,18 +51,19 @@ pub fn set(call: Call, header: Option<In<NodeHeader>>, node: In<KernelNode>) -> 
     let named = if has_context { node.cast::<KernelNodeV2>().get()?.context } else { Handle::default() };
     let context = if named == Handle::default() { BACKEND.context() } else { named };
     if !process::is_checking() || context == Handle::default() {
-        return call.forward().map(|()| session().count_launch());
+        return call.forward().map(|()| launch::count(Prepared::Unchanged, given.function, None, false));
     }
     let request = LaunchRequest::from(given);
-    let (kernel, prepared) = BACKEND.within(context, || {
+    let (kernel, prepared, is_left_out) = BACKEND.within(context, || {
         let kernel = module::kernel(given.function);
         let queue = host::Queue { captured: true, ..queue(call, Handle::default()) };
-        let prepared = kernel.as_ref().map(|kernel| launch::prepare(kernel, &request, queue));
-        Ok((kernel, prepared.unwrap_or_else(|| Ok(launch::unseen()))?))
+        let is_left_out = kernel.as_ref().is_some_and(|kernel| filter::leaves_out(&kernel.name));
+        let prepared = kernel.as_ref().map(|kernel| launch::prepare(kernel, &request, queue, is_left_out));
+        Ok((kernel, prepared.unwrap_or_else(|| Ok(launch::unseen()))?, is_left_out))
     })?;
     match prepared {
-        Prepared::Replaced { function, arguments, starts, dynamic_shared } => {
-            let addresses = addresses_in(&arguments, &starts);
+        Prepared::Replaced { function, ref arguments, ref starts, dynamic_shared } => {
+            let addresses = addresses_in(arguments, starts);
             let parameters = addresses.first().map_or(In::NULL, In::to);
             let own = KernelNode { function, dynamic_shared, parameters, extra: In::NULL, ..given };
             let described = KernelNodeV2 { node: own, kernel: Handle::default(), context: Handle::default() };
@@ -74,13 +75,12 @@ pub fn set(call: Call, header: Option<In<NodeHeader>>, node: In<KernelNode>) -> 
             kernel.iter().for_each(|kernel| stands_in(function, given.function, kernel));
         }
         Prepared::Unchanged => call.forward()?,
-        Prepared::Unchecked(reason) => {
-            graph::by_hand(call)?;
-            session().count_unchecked_launch(module::kernel_name(given.function), reason);
-            return Ok(());
-        }
+        Prepared::Unchecked(_) => graph::by_hand(call)?,
     }
-    session().count_launch();
+    if is_left_out {
+        graph::writes_unseen();
+    }
+    launch::count(prepared, given.function, None, is_left_out);
     Ok(())
 }
 

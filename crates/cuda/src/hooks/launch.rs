@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use host::{DriverError, Handle, Launch, Prepared, Progress, Queue, Unordered};
+use report::wire::OTHER_PROCESS;
 
 use super::module::{self, Kernel};
 use super::stream::queue;
-use super::{BACKEND, context, is_checked_later, lacks_context};
+use super::{BACKEND, context, filter, is_checked_later, lacks_context};
 use crate::abi::{Call, Entry, LaunchRequest, Out, addresses_in, entries, fetch};
 use crate::caller::{self, Program};
 use crate::error::{INVALID_VALUE, Result};
@@ -36,8 +37,9 @@ fn launch_in_context(call: Call, request: LaunchRequest) -> Result {
     let wants_ptx = process::is_checking() || process::real_driver().is_none();
     let kernel = if wants_ptx { module::kernel(request.function) } else { None };
     let queue = queue(call, request.config.stream);
+    let is_left_out = kernel.as_ref().is_some_and(|kernel| filter::leaves_out(&kernel.name));
     let prepared = match &kernel {
-        Some(kernel) => prepare(kernel, &request, queue),
+        Some(kernel) => prepare(kernel, &request, queue, is_left_out),
         None if wants_ptx => Ok(unseen()),
         None => Ok(Prepared::Unchanged),
     };
@@ -67,25 +69,35 @@ fn launch_in_context(call: Call, request: LaunchRequest) -> Result {
         // The failure is the finding, and not the output that is missing because of it.
         caller::quietly(|| session().unseen_write(queue, None));
     }
-    match launched.map_err(|error| explain(error, kernel.as_deref(), &request))? {
-        Prepared::Unchecked(reason) => {
-            let name = module::kernel_name(request.function);
-            session().count_unchecked_launch(name, reason);
-        }
-        _ => {
-            let mut session = session();
-            session.count_launch();
-            session.collect(Progress::Running, &Program);
-        }
+    let prepared = launched.map_err(|error| explain(error, kernel.as_deref(), &request))?;
+    let may_have_faults = !matches!(prepared, Prepared::Unchecked(_));
+    count(prepared, request.function, Some(queue), is_left_out);
+    if may_have_faults {
+        session().collect(Progress::Running, &Program);
     }
     Ok(())
+}
+
+/// The driver has accepted a launch, or a kernel node, which has no queue.
+pub(super) fn count(prepared: Prepared, function: Handle, queue: Option<Queue>, is_left_out: bool) {
+    let reason = match prepared {
+        _ if is_left_out => {
+            let name = module::kernel_name(function);
+            return caller::quietly(|| session().left_out(&prepared, queue, name));
+        }
+        _ if !process::is_target() => OTHER_PROCESS.to_owned(),
+        Prepared::Unchecked(reason) => reason,
+        Prepared::Unchanged | Prepared::Replaced { .. } => return session().count_launch(),
+    };
+    let name = module::kernel_name(function);
+    session().count_unchecked_launch(name, reason);
 }
 
 pub(super) fn unseen() -> Prepared {
     Prepared::Unchecked("warpgrind did not see its module being loaded".to_owned())
 }
 
-pub(super) fn prepare(kernel: &Kernel, request: &LaunchRequest, queue: Queue) -> Result<Prepared> {
+pub(super) fn prepare(kernel: &Kernel, request: &LaunchRequest, queue: Queue, is_left_out: bool) -> Result<Prepared> {
     let code = match &kernel.code {
         Ok(code) => code,
         Err(reason) => return Ok(Prepared::Unchecked(reason.clone())),
@@ -102,7 +114,10 @@ pub(super) fn prepare(kernel: &Kernel, request: &LaunchRequest, queue: Queue) ->
         captured: queue.captured,
         unordered: Unordered::default(),
     };
-    Ok(caller::quietly(|| session().prepare(launch, queue, &kernel.name, &Program)))
+    Ok(caller::quietly(|| match is_left_out.then(|| kernel.is_retuned()) {
+        Some(needs_ptx) => session().leave_out(launch, queue, &kernel.name, needs_ptx, &Program),
+        None => session().prepare(launch, queue, &kernel.name, &Program),
+    }))
 }
 
 /// The places of a kernel's parameters, if the driver is new enough to tell. It refuses the index after the last.

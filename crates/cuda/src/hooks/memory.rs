@@ -74,7 +74,7 @@ fn allocate_in_stream(call: Call, address: Out<u64>, size: u64, stream: Handle) 
             Some(queue.stream),
             &Program,
         );
-        session.passed_through(queue);
+        session.allocated_in_stream(start, queue, &Program);
         return Ok(());
     }
     // The graph owns the memory, which comes and goes with each of its launches.

@@ -5,6 +5,7 @@
 
 mod context;
 mod exit;
+mod filter;
 mod graph;
 mod graph_kernels;
 mod launch;

@@ -43,9 +43,14 @@ impl Kernel {
         self.tuning().and_then(|(_, threads)| threads).or_else(|| self.drivers_attribute(attribute::MAX_THREADS))
     }
 
+    /// Whether its launches may be shaped for its PTX, in a way that does not fit its machine code.
+    pub(super) fn is_retuned(&self) -> bool {
+        HAS_RETUNED.load(Relaxed) && self.tuning().is_some()
+    }
+
     /// The machine code is about to run after all.
     pub(super) fn runs_unchecked(&self) {
-        if HAS_RETUNED.load(Relaxed) && self.tuning().is_some() {
+        if self.is_retuned() {
             let name = names::shorten(&self.name);
             process::send(&Event::Warning {
                 message: format!(

@@ -43,7 +43,13 @@ impl Session {
         // Origins and stream races refer to earlier launches, and another thread words the faults of a running one.
         let stack = checks.any().then(|| caller.stack());
         let kernel = self.offloading.launching(&launch, kernel, stack.as_ref());
-        let record = LaunchRecord { kernel, is_openmp, geometry: launch.geometry, zeroed_readers: Vec::new() };
+        let record = LaunchRecord {
+            kernel,
+            is_openmp,
+            is_left_out: false,
+            geometry: launch.geometry,
+            zeroed_readers: Vec::new(),
+        };
         let work = Work { what: What::Launch(record), stream: self.order.name(queue), stack };
         launch.id = self.history.add(work, queue.captured);
         launch.unordered = self.reorder(|order| order.submit(queue, launch.id, Task::Launch));
@@ -164,7 +170,7 @@ impl Session {
             }
         }
         let mut faults: Vec<Fault> = faults.into_iter().map(|fault| self.attribute(fault)).collect();
-        faults.retain(|fault| self.offloading.sift(fault));
+        faults.retain(|fault| self.is_in_scope(fault) && self.offloading.sift(fault));
         faults.iter().for_each(|fault| self.expect_consequences(fault));
         faults.iter().for_each(|fault| self.report_fault(fault, caller));
         copies.iter().for_each(|copy| self.report_undefined_copy(copy));

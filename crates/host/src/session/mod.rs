@@ -1,6 +1,7 @@
 //! One process's checks. Each file beside this one adds the methods for one family of API calls.
 
 mod allocate;
+mod filter;
 mod launch;
 mod leak;
 mod marks;
@@ -18,7 +19,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ptx::SourceFrame;
-use report::wire::{Bulletin, Event, FindingId, Sender};
+use report::wire::{Bulletin, Event, FindingId, Sender, StreamRaces};
 use report::{Evidence, Finding, Frame, Kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -53,6 +54,7 @@ pub struct Options {
     /// Without checks, a session only counts launches and copies.
     pub checks: Checks,
     pub leaks: bool,
+    pub stream_races: StreamRaces,
     /// Whether a kernel's faults are collected before its launch call returns.
     pub synchronous: bool,
     pub peek: Peek,
@@ -64,6 +66,8 @@ pub struct Failure {
     pub error: DriverError,
     /// The error's name in the API that was called.
     pub name: String,
+    /// The runtime's name for it, if the driver was called.
+    pub runtime_name: Option<String>,
     /// The API's own words for it.
     pub description: String,
     /// The rule that the call broke, where that is known.

@@ -60,7 +60,8 @@ impl Session {
     /// The program has learnt that some work is complete.
     pub fn waited(&mut self, wait: Wait, caller: &dyn Caller) {
         for (id, source) in self.reorder(|order| order.waited(wait)) {
-            if let Some(address) = source.first_change(self.options.peek)
+            if self.options.stream_races.others
+                && let Some(address) = source.first_change(self.options.peek)
                 && let Some(copy) = self.history.get(id)
             {
                 self.report(wording::host_write(copy, address, self.memory.holding(address), caller));

@@ -84,10 +84,25 @@ impl Session {
         }
     }
 
+    /// The allocation at `start` has been made in stream order. Other streams must wait for it, as for a write.
+    pub fn allocated_in_stream(&mut self, start: u64, queue: Queue, caller: &dyn Caller) {
+        let is_wanted = self.options.checks.race && self.options.stream_races.allocations;
+        let Some(rows) = self.live(start).filter(|_| is_wanted).map(|own| Rows::linear(start..own.end())) else {
+            return self.passed_through(queue);
+        };
+        let (what, stream) = (What::Allocation(caller.name()), self.order.name(queue));
+        let id = self.history.add(Work { what, stream, stack: Some(caller.stack()) }, false);
+        let sides = [Some(Footprint { transfer: id, kind: AccessKind::Write, rows }), None];
+        self.reorder(|order| order.submit(queue, id, Task::Transfer { sides, source: None }));
+    }
+
     /// The live allocation at `start` is about to be freed in stream order.
     pub fn freeing_in_stream(&mut self, start: u64, queue: Queue, caller: &dyn Caller) {
-        if let Some(allocation) = self.live(start).filter(|_| self.options.checks.race) {
+        let Some(allocation) = self.live(start).filter(|_| self.options.checks.race) else { return };
+        if self.options.stream_races.frees {
             self.submit(Action::Free(Rows::linear(start..allocation.end())), queue, |_| true, None, caller);
+        } else {
+            self.passed_through(queue);
         }
     }
 
@@ -113,6 +128,7 @@ impl Session {
             sides.iter().flatten().flat_map(|own| unordered.transfers.iter().map(move |other| (own, other)))
         {
             if (own.kind, other.kind) != (AccessKind::Read, AccessKind::Read)
+                && self.wants_race([id, other.transfer])
                 && let Some(bytes) = own.rows.overlap(&other.rows)
             {
                 self.report(wording::transfer_race(own, other, bytes, self.known()));

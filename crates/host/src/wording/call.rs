@@ -1,6 +1,6 @@
 //! Findings about the program's API calls.
 
-use report::{Finding, Kind, names};
+use report::{ApiError, Finding, Kind, names};
 
 use super::object::Subject;
 use super::{Known, NULL_PAGE, bytes, counted, help};
@@ -19,6 +19,8 @@ pub(crate) fn failed_call(failure: &Failure, caller: &dyn Caller) -> Finding {
     let mut finding = Finding::error(Kind::ApiError, message, caller.stack().to_vec());
     finding.label = failure.reason.clone().unwrap_or_default();
     finding.kernel = failure.kernel.clone();
+    let names = [failure.name.clone()].into_iter().chain(failure.runtime_name.clone()).collect();
+    finding.error = Some(ApiError { code: failure.error.0, names });
     if failure.error.is_sticky() {
         finding.help = Some("an earlier kernel died; this call is only the first to hear of it".to_owned());
     } else if failure.kernel.is_some() {

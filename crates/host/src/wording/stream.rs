@@ -46,6 +46,7 @@ fn rival_place(rival: &Work, access: Option<&OtherAccess>, own: Option<Access>) 
             let side = action.sides().find(|(_, rows)| rows.meets(touched.clone()).is_some());
             side.or(action.sides().next()).map(|(kind, _)| transfer_place(rival, kind))
         }
+        What::Allocation(_) => Some(transfer_place(rival, AccessKind::Write)),
         What::Launch(launch) => {
             let OtherAccess { kind, stack, thread } = access?;
             let who = Shape::new(Some(launch.geometry)).some_thread(*thread);
@@ -90,7 +91,8 @@ pub(crate) fn host_write(copy: &Work, address: u64, record: Option<&Record>, cal
 }
 
 fn transfer_place(transfer: &Work, kind: AccessKind) -> Related {
-    let message = format!("{} {} that memory here, on {}", transfer.name(), kind.verb(), transfer.stream.describe());
+    let verb = if let What::Allocation(_) = transfer.what { "allocates" } else { kind.verb() };
+    let message = format!("{} {verb} that memory here, on {}", transfer.name(), transfer.stream.describe());
     Related::new(Role::OtherAccess, message, transfer.frames())
 }
 
@@ -122,7 +124,7 @@ impl Work {
         match &self.what {
             What::Launch(launch) if launch.is_openmp => names::quoted(&launch.kernel),
             What::Launch(launch) => format!("`{}`", names::qualified(&launch.kernel)),
-            What::Transfer(_, call) => match self.stack.as_deref().and_then(Construct::of) {
+            What::Transfer(_, call) | What::Allocation(call) => match self.stack.as_deref().and_then(Construct::of) {
                 Some(Construct::Update) => "`target update`".to_owned(),
                 Some(_) => "a `map` clause".to_owned(),
                 None => format!("`{call}`"),

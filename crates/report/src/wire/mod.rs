@@ -7,6 +7,7 @@
 mod bulletin;
 mod channel;
 mod process;
+mod scope;
 mod settings;
 
 use std::num::NonZeroU64;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use bulletin::{Activities, Bulletin, send_unfinished};
 pub use channel::{Counts, Receiver, Sender};
 pub use process::{Process, ROLL_CALL, rank};
+pub use scope::{FILTERED, FailedCalls, KernelPattern, LaunchFilter, OTHER_PROCESS, Scope, StreamRaces};
 pub(crate) use settings::from_name;
 pub use settings::{
     Check, Checks, Driver, Engine, LIBRARY_VARIABLE, MOST_DEVICES, PYTHON_FOLDER, Settings, SettingsError,

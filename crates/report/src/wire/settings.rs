@@ -8,6 +8,8 @@ use std::time::Duration;
 use serde::de::value::{Error as NameError, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
+use super::Scope;
+
 /// Holds the path of the preloaded library.
 pub const LIBRARY_VARIABLE: &str = "WARPGRIND_LIBRARY";
 pub const PYTHON_FOLDER: &str = "python";
@@ -21,6 +23,7 @@ const ARCH: &str = "WARPGRIND_ARCH";
 const SEED: &str = "WARPGRIND_SEED";
 const DEVICES: &str = "WARPGRIND_DEVICES";
 const TIMEOUT: &str = "WARPGRIND_TIMEOUT_MS";
+const SCOPE: &str = "WARPGRIND_SCOPE";
 const VIRTUAL: &str = "virtual";
 
 /// The default is a plain virtual driver that checks and reports nothing.
@@ -38,6 +41,7 @@ pub struct Settings {
     pub seed: Option<u64>,
     /// How many devices the virtual driver has, if not one.
     pub devices: Option<usize>,
+    pub scope: Scope,
     /// How long one launch may run.
     pub timeout: Option<Duration>,
 }
@@ -153,6 +157,7 @@ impl Settings {
             arch: parse(ARCH, value(ARCH), |text| text.parse().ok())?,
             seed: parse(SEED, value(SEED), |text| text.parse().ok())?,
             devices: parse(DEVICES, value(DEVICES), parse_devices)?,
+            scope: parse(SCOPE, value(SCOPE), |text| serde_json::from_str(text).ok())?.unwrap_or_default(),
             timeout: parse(TIMEOUT, value(TIMEOUT), |text| text.parse().ok().map(Duration::from_millis))?,
         })
     }
@@ -163,7 +168,7 @@ impl Settings {
     }
 
     /// Every variable, so that none is inherited from an outer run. An empty value stands for an absent one.
-    pub fn to_environment(&self) -> [(&'static str, OsString); 9] {
+    pub fn to_environment(&self) -> [(&'static str, OsString); 10] {
         let driver = match &self.driver {
             Driver::Virtual => VIRTUAL.into(),
             Driver::Real(path) => path.into(),
@@ -175,6 +180,7 @@ impl Settings {
             (DRIVER, driver),
             (CHECKS, self.checks.to_string().into()),
             (ARCH, self.arch.map(|arch| arch.to_string()).unwrap_or_default().into()),
+            (SCOPE, serde_json::to_string(&self.scope).unwrap_or_default().into()),
             (SEED, self.seed.map(|seed| seed.to_string()).unwrap_or_default().into()),
             (TIMEOUT, self.timeout.map(|limit| limit.as_millis().to_string()).unwrap_or_default().into()),
             (DEVICES, self.devices.map(|count| count.to_string()).unwrap_or_default().into()),
@@ -221,6 +227,7 @@ mod tests {
             seed: Some(7),
             arch: Some(80),
             devices: Some(2),
+            scope: Scope { padding: 32, ..Scope::default() },
             timeout: Some(Duration::from_millis(1500)),
         };
         for settings in [full, Settings::default()] {

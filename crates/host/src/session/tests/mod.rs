@@ -91,7 +91,13 @@ impl Bench {
         let receiver = Receiver::create(run.path()).unwrap();
         let sender = Arc::new(Sender::open(run.path()).unwrap());
         let log = Arc::<Mutex<Log>>::default();
-        let options = Options { checks: Checks::ALL, leaks: true, synchronous: false, peek: |_| None };
+        let options = Options {
+            checks: Checks::ALL,
+            leaks: true,
+            stream_races: Default::default(),
+            synchronous: false,
+            peek: |_| None,
+        };
         let session = Session::new(Box::new(Scripted(log.clone())), sender, options);
         let mut bench = Self { session, log, receiver, _run: run };
         bench.allocate(BUFFER, 4000, 1);
@@ -286,6 +292,7 @@ fn a_trap_explains_the_failures_and_leaks_that_follow() {
     let mut bench = Bench::new();
     bench.launch(vec![Fault { access: None, ..fault(Cause::Trap { assertion: None }, AccessKind::Read, 0, 0) }]);
     let failure = Failure {
+        runtime_name: None,
         error: DriverError(719),
         name: String::new(),
         description: String::new(),
