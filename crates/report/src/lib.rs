@@ -12,5 +12,5 @@ pub mod present;
 pub mod wire;
 
 pub use evidence::{Access, AccessKind, Evidence, Thread, Threads};
-pub use indices::Indices;
 pub use finding::{ApiError, Finding, Frame, Kind, Related, Role, Severity, Unchecked};
+pub use indices::Indices;

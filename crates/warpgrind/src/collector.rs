@@ -5,16 +5,18 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use report::present::{Group, GroupId, Groups};
-use report::wire::{Checks, Event, FindingId, Receiver, TestId};
+use report::wire::{Event, FindingId, Receiver, TestId};
 use report::{Finding, Frame, Kind, Unchecked, names};
 
 use crate::console::Console;
 use crate::failure::Failure;
 use crate::host_stack;
+use crate::options::Options;
 use crate::shares::Shares;
+use crate::sieve::{Sieve, Sifted};
 use crate::symbols::Symbols;
 use crate::test_runner::Tests;
-use crate::verdict::{LikelyPool, Outcome};
+use crate::verdict::{LikelyPool, Outcome, Policy};
 
 /// A finding waits this long before it is shown, so that its repeats can join it.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
@@ -22,11 +24,10 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 pub struct Collector<'a> {
     receiver: Receiver,
     console: &'a Console,
-    checks: Checks,
+    options: &'a Options,
+    sieve: Sieve<'a>,
     symbols: Symbols,
     groups: Groups,
-    /// The findings of checks that ran only for the sake of others.
-    left_out: Groups,
     tests: Tests,
     shares: Shares,
     group_of: HashMap<FindingId, GroupId>,
@@ -44,12 +45,12 @@ pub struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(receiver: Receiver, console: &'a Console, checks: Checks) -> Self {
+    pub fn new(receiver: Receiver, console: &'a Console, sieve: Sieve<'a>, options: &'a Options) -> Self {
         Self {
             receiver,
             console,
-            checks,
-            left_out: Groups::default(),
+            options,
+            sieve,
             tests: Tests::default(),
             shares: Shares::default(),
             symbols: Symbols::default(),
@@ -85,7 +86,7 @@ impl<'a> Collector<'a> {
         self.poll();
         self.resolve(&mut finding);
         let (id, is_new) =
-            finding.kind.is_wanted(self.checks).then(|| self.groups.add(Finding { count: 0, ..finding.clone() }))?;
+            self.sieve.would_pass(&finding).then(|| self.groups.add(Finding { count: 0, ..finding.clone() }))?;
         is_new.then(|| {
             self.console.finding(&Group { first_count: finding.count, finding: finding.clone() });
             self.shown.push((id, finding.count));
@@ -105,10 +106,16 @@ impl<'a> Collector<'a> {
                 self.console.growth(finding, shown);
             }
         }
+        let Sifted { left_out, leaked_bytes, suppressions, failure } = self.sieve.finish();
+        self.failures.extend(failure);
         Outcome {
             status,
-            checks: self.checks,
-            left_out: self.left_out.findings().count() as u64,
+            checks: self.options.check,
+            policy: Policy::of(self.options),
+            left_out,
+            leaked_bytes,
+            suppressions,
+            unprinted: (self.groups.findings().count() - self.shown.len()) as u64,
             counts: self.receiver.counts(),
             findings: self.groups.findings().cloned().collect(),
             expected: self.tests.expected.findings().cloned().collect(),
@@ -126,8 +133,10 @@ impl<'a> Collector<'a> {
             && arrival.elapsed() >= age
         {
             let group = self.groups.get(id);
-            self.console.finding(group);
-            self.shown.push((id, group.finding.count));
+            if self.shown.len() < self.options.most_printed() {
+                self.console.finding(group);
+                self.shown.push((id, group.finding.count));
+            }
             self.waiting.pop_front();
         }
     }
@@ -147,6 +156,7 @@ impl<'a> Collector<'a> {
             Event::Process { process, finding } => self.shares.meet(process, finding),
             Event::Repeat { id, count } => {
                 self.shares.repeat(id, count);
+                self.sieve.repeat(id, count);
                 if let Some(&group) = self.group_of.get(&id) {
                     self.groups.repeat(group, count);
                 }
@@ -194,10 +204,8 @@ impl<'a> Collector<'a> {
 
     fn add_finding(&mut self, id: FindingId, mut finding: Finding, test: Option<TestId>) {
         self.resolve(&mut finding);
-        if !finding.kind.is_wanted(self.checks) {
-            self.left_out.add(finding);
-            return;
-        }
+        let is_expected = self.tests.expects(test, finding.kind);
+        let Some(finding) = self.sieve.sift(id, finding, is_expected) else { return };
         let Some(finding) = self.tests.claim(test, finding) else { return };
         self.shares.add(id, &finding);
         let (group, is_new) = self.groups.add(finding);

@@ -67,7 +67,8 @@ impl DebugOptions {
                 option.get_long().into_iter().chain(option.get_all_aliases().unwrap_or_default()).any(|own| own == name)
             };
             let long = grammar.get_arguments().find(has_name);
-            let takes_value = long.is_some_and(|option| option.get_action().takes_values()) || word == "-x";
+            let takes_value = long.is_some_and(|own| own.get_action().takes_values() && !own.is_require_equals_set())
+                || matches!(word, "-x" | "-c" | "-s");
             if long.is_some() {
                 words[next] = format!("--{name}").into();
             }

@@ -1,25 +1,35 @@
 //! The command line: starts a program with warpgrind's library inside it, and reports what that finds.
 
 mod collector;
+mod command_line;
 mod commands;
 mod compile;
+mod configuration;
 mod console;
 mod debugger;
 mod device;
 mod doctor;
 mod failure;
+mod filters;
 mod host_stack;
 mod libraries;
 mod manual;
+#[cfg(test)]
+mod mutation;
 mod options;
+mod pattern;
 mod placeholders;
 mod program;
 mod progress;
 mod reports;
 mod run;
+mod sanitizer;
 mod shares;
+mod sieve;
+mod suppressions;
 mod symbols;
 mod test_runner;
+mod text_file;
 mod verdict;
 
 use std::env;
@@ -60,9 +70,12 @@ fn main() -> ExitCode {
                 .unwrap_or(CANNOT_CHECK)
         })
     } else {
-        Options::try_parse().map(|options| match options.print_header {
+        command_line::parse(env::args_os()).map(|options| match options.print_header {
             true => with_console(Console::new(options.color), print_header),
-            false => with_console(Console::new(options.color), |console| check(&options, console)),
+            false => match Console::for_run(&options) {
+                Ok(console) => with_console(console, |console| check(&options, console)),
+                Err(failure) => with_console(Console::new(options.color), |_| Err(failure)),
+            },
         })
     };
     ExitCode::from(status.unwrap_or_else(|usage| {

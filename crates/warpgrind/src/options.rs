@@ -5,11 +5,17 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{ColorChoice, Parser, ValueEnum};
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, ColorChoice, Parser, ValueEnum};
 use report::wire::{self, Check, Checks, MOST_DEVICES};
+
+use crate::filters::Filters;
+use crate::sanitizer::{Sanitizer, Tool};
 
 /// The compute capabilities that the virtual device can claim.
 const ARCHS: RangeInclusive<u32> = 50..=129;
+/// compute-sanitizer's default.
+const TOOLS_PRINT_LIMIT: usize = 100;
 
 /// Finds memory errors, uninitialized values and races in unmodified CUDA programs, with or without a GPU.
 #[derive(Debug, Parser)]
@@ -25,15 +31,48 @@ pub struct Options {
 
     /// The checks to run, separated by commas, or `none`
     #[arg(long, value_name = "LIST", value_parser = parse_checks, default_value_t = Checks::ALL)]
+    #[arg(default_value_ifs = Tool::CHECKS)]
     pub check: Checks,
 
     /// Also write a report to this .json, .sarif, .xml (JUnit) or .html file; may be repeated, and takes %p and %q{VAR}
     #[arg(long, value_name = "FILE")]
     pub report: Vec<PathBuf>,
 
-    /// The exit status when errors were found
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pub error_exitcode: u8,
+    /// Write all text to this file; takes %p and %q{VAR}
+    #[arg(long, value_name = "FILE")]
+    pub log_file: Option<PathBuf>,
+
+    /// Print at most this many findings, or with 0 all
+    #[arg(long, value_name = "N")]
+    print_limit: Option<usize>,
+
+    /// The exit status when errors were found [default: 1]
+    #[arg(long, value_name = "N")]
+    error_exitcode: Option<u8>,
+
+    /// Make every warning an error
+    #[arg(long, switch = ())]
+    pub deny_warnings: bool,
+
+    /// Fail if a launch could not be checked, unless the filters leave it out
+    #[arg(long, switch = ())]
+    pub deny_unchecked: bool,
+
+    /// Leave out the findings that this file describes, in TOML or compute-sanitizer's XML; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub suppressions: Vec<PathBuf>,
+
+    /// Add a suppression for each finding to this TOML file
+    #[arg(long, value_name = "FILE")]
+    pub gen_suppressions: Option<PathBuf>,
+
+    /// Take options from this file, in place of the nearest warpgrind.toml
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Do not look for a warpgrind.toml
+    #[arg(long)]
+    pub no_config: bool,
 
     /// The compute capability that the CPU engine's device claims, such as 80 or sm_80
     #[arg(long, value_parser = parse_arch)]
@@ -66,6 +105,36 @@ pub struct Options {
     /// The program to run, or a .cu file to compile and run, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
+
+    #[command(flatten)]
+    pub filters: Filters,
+
+    #[command(flatten)]
+    pub sanitizer: Sanitizer,
+
+    /// About the options that were accepted and have no effect.
+    #[arg(skip)]
+    pub notes: Vec<String>,
+}
+
+/// Kinds of options, for `#[arg(…)]`.
+pub trait YesOrNo {
+    /// It takes `yes` or `no`.
+    fn answer(self, default: &'static str) -> Self;
+
+    /// It is off unless it is named. `=no` overrides the configuration.
+    fn switch(self, _: ()) -> Self;
+}
+
+impl YesOrNo for Arg {
+    fn answer(self, default: &'static str) -> Self {
+        let parsing = self.action(ArgAction::Set).value_parser(BoolishValueParser::new());
+        parsing.value_name("yes|no").default_value(default).required(false).hide_possible_values(true)
+    }
+
+    fn switch(self, _: ()) -> Self {
+        self.answer("no").num_args(0..=1).require_equals(true).default_missing_value("yes").hide_default_value(true)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -85,6 +154,16 @@ impl Options {
 
     pub fn arguments(&self) -> &[OsString] {
         &self.command[1..]
+    }
+
+    /// compute-sanitizer's default is 0, which would make denying pointless.
+    pub fn status_on_error(&self) -> u8 {
+        self.error_exitcode.unwrap_or((self.sanitizer.tool.is_none() || self.deny_warnings).into())
+    }
+
+    pub fn most_printed(&self) -> usize {
+        let limit = self.print_limit.or(self.sanitizer.tool.and(Some(TOOLS_PRINT_LIMIT)));
+        limit.filter(|&limit| limit != 0).unwrap_or(usize::MAX)
     }
 }
 

@@ -14,6 +14,8 @@ use crate::failure::{CANNOT_CHECK, Failure};
 use crate::libraries::Libraries;
 use crate::options::Options;
 use crate::reports::Reports;
+use crate::sanitizer::summary;
+use crate::sieve::Sieve;
 
 pub struct Run<'a> {
     pub collector: Collector<'a>,
@@ -35,6 +37,7 @@ impl<'a> Run<'a> {
         let device = Device::choose(options);
         let reports = Reports::prepare(options, device.as_ref().map_or(Engine::Gpu, |device| device.engine))?;
         let device = device?;
+        let sieve = Sieve::new(options)?;
         let libraries = Libraries::unpack()?;
         let directory = tempfile::Builder::new().prefix("warpgrind-").tempdir().map_err(Failure::run_directory)?;
         let receiver = Receiver::create(directory.path()).map_err(Failure::run_directory)?;
@@ -49,19 +52,21 @@ impl<'a> Run<'a> {
             library: Some(libraries.cuda()),
             engine: device.engine,
             driver: device.driver.clone(),
-            checks: options.check,
+            checks: options.sanitizer.checks_to_run(options.check),
             seed: options.seed,
             arch: options.arch,
             devices: options.devices,
-            scope: Default::default(),
+            scope: options.sanitizer.scope(options.check, options.filters.for_the_library()),
             timeout: options.timeout.filter(|limit| !limit.is_zero()),
         };
         let mut command = Command::new(executable);
         command.envs(settings.to_environment()).envs(libraries.environment(&settings.driver));
-        command.envs(reports.roll_call());
+        command.envs(reports.roll_call()).envs(options.sanitizer.environment());
 
         console.status(&device.description);
-        let collector = Collector::new(receiver, console, settings.checks);
+        options.config.iter().for_each(|path| console.status(&format!("using the options in `{}`", path.display())));
+        options.notes.iter().for_each(|note| console.note(note));
+        let collector = Collector::new(receiver, console, sieve, options);
         Ok((Self { collector, options, console, engine: device.engine, reports, directory }, command))
     }
 
@@ -74,7 +79,7 @@ impl<'a> Run<'a> {
         let mut outcome = self.collector.finish(status.unwrap_or_default());
         outcome.reached_cuda |= status.is_none();
 
-        let exit_status = outcome.exit_status(self.options.error_exitcode);
+        let exit_status = outcome.exit_status(self.options.status_on_error());
         for remark in outcome.remarks().iter().filter(|_| status.is_some()) {
             self.console.note(remark);
         }
@@ -83,6 +88,7 @@ impl<'a> Run<'a> {
         for failure in outcome.failures().iter().chain(saved.as_ref().err()) {
             self.console.failure(failure);
         }
+        summary::lines(&self.options.sanitizer, &outcome).iter().for_each(|line| self.console.line(line));
         self.console.status(&outcome.totals().to_string());
         if saved.is_ok() { exit_status } else { CANNOT_CHECK }
     }

@@ -44,6 +44,10 @@ impl Tests {
         self.running.remove(&test);
     }
 
+    pub fn expects(&self, test: Option<TestId>, kind: Kind) -> bool {
+        test.and_then(|test| self.running.get(&test)).is_some_and(|test| test.expects.contains(&kind))
+    }
+
     /// Gives the finding back unless its test expects it.
     pub fn claim(&mut self, test: Option<TestId>, finding: Finding) -> Option<Finding> {
         let Some(test) = test.and_then(|test| self.running.get_mut(&test)) else { return Some(finding) };

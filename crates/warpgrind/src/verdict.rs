@@ -5,11 +5,13 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use report::present::{counted, main_frame};
-use report::wire::{Checks, Counts};
+use report::wire::{Checks, Counts, FILTERED, OTHER_PROCESS};
 use report::{Finding, Frame, Severity, Unchecked, names};
 
 use crate::failure::{CANNOT_CHECK, Failure};
+use crate::options::Options;
 use crate::shares::Shares;
+use crate::suppressions::Ledger;
 
 /// Shells report death by a signal as this plus the signal's number.
 const SIGNAL_STATUS_BASE: i32 = 128;
@@ -21,9 +23,31 @@ pub struct LikelyPool {
     pub stack: Vec<Frame>,
 }
 
+/// The options that bear on the verdict.
+#[derive(Clone, Copy, Default)]
+pub struct Policy {
+    /// `--tool` is given. Then a program that has failed keeps its status, even if there were errors.
+    is_tool: bool,
+    ignores_exit_code: bool,
+    tolerates_no_cuda: bool,
+    denies_unchecked: bool,
+}
+
+impl Policy {
+    pub fn of(options: &Options) -> Self {
+        Self {
+            is_tool: options.sanitizer.tool.is_some(),
+            ignores_exit_code: !options.sanitizer.check_exit_code,
+            tolerates_no_cuda: !options.sanitizer.require_cuda_init,
+            denies_unchecked: options.deny_unchecked,
+        }
+    }
+}
+
 pub struct Outcome {
     pub status: ExitStatus,
     pub checks: Checks,
+    pub policy: Policy,
     pub counts: Counts,
     pub findings: Vec<Finding>,
     pub shares: Shares,
@@ -31,6 +55,10 @@ pub struct Outcome {
     pub expected: Vec<Finding>,
     /// How many findings belong to checks that were not asked for.
     pub left_out: u64,
+    /// How many findings came after `--print-limit` was reached.
+    pub unprinted: u64,
+    pub leaked_bytes: u64,
+    pub suppressions: Ledger,
     pub unchecked: Vec<Unchecked>,
     pub likely_pools: Vec<LikelyPool>,
     /// The failures that were met while the program ran.
@@ -44,15 +72,50 @@ impl Outcome {
     pub fn exit_status(&self, on_error: u8) -> u8 {
         let is_incomplete = !self.fatal.is_empty() || self.counts.lost_events > 0;
         if self.totals().errors > 0 && !is_incomplete {
-            on_error
-        } else if !self.failures().is_empty() {
+            match self.programs_status() {
+                own @ 1.. if self.policy.is_tool => own,
+                0 if on_error == 0 && self.denial().is_some() => 1,
+                _ => on_error,
+            }
+        } else if !self.failures_to_check().is_empty() {
             CANNOT_CHECK
+        } else if self.denial().is_some() {
+            on_error.max(1)
         } else {
-            self.status.code().unwrap_or_else(|| SIGNAL_STATUS_BASE + self.status.signal().unwrap_or_default()) as u8
+            self.programs_status()
+        }
+    }
+
+    pub fn programs_status(&self) -> u8 {
+        match self.status.code() {
+            Some(_) if self.policy.ignores_exit_code => 0,
+            Some(code) => code as u8,
+            None => (SIGNAL_STATUS_BASE + self.status.signal().unwrap_or_default()) as u8,
         }
     }
 
     pub fn failures(&self) -> Vec<Failure> {
+        self.failures_to_check().into_iter().chain(self.denial()).collect()
+    }
+
+    /// What `--deny-unchecked` has to say. Leaving launches out on purpose is fine, as long as some are checked.
+    fn denial(&self) -> Option<Failure> {
+        let Totals { checked, unchecked, .. } = self.totals();
+        let is_denied = self.policy.denies_unchecked && unchecked > 0 && (checked == 0 || !self.is_only_filtered());
+        is_denied.then(|| {
+            Failure::new(
+                format!("{} unchecked, and `--deny-unchecked` is on", counted(unchecked, "launch ran", "launches ran")),
+                "the notes above say why; to accept a kernel that cannot be checked, give it to `--kernel-name-exclude`",
+            )
+        })
+    }
+
+    /// Whether launches went unchecked, and all of them because the user said so.
+    fn is_only_filtered(&self) -> bool {
+        !self.unchecked.is_empty() && self.unchecked.iter().all(|own| [FILTERED, OTHER_PROCESS].contains(&&*own.reason))
+    }
+
+    fn failures_to_check(&self) -> Vec<Failure> {
         let Counts { launches, unchecked_launches, lost_events, .. } = self.counts;
         let mut failures = self.fatal.clone();
         if lost_events > 0 {
@@ -60,20 +123,25 @@ impl Outcome {
                 format!("{} from the program did not arrive", counted(lost_events, "message", "messages")),
                 "point TMPDIR at a directory that has free space and that the program leaves alone",
             ));
-        } else if !self.reached_cuda && failures.is_empty() {
+        } else if !self.reached_cuda && !self.policy.tolerates_no_cuda && failures.is_empty() {
             failures.push(Failure::new(
                 "the program never reached CUDA, so nothing was checked",
                 "make sure that it gets as far as using the GPU, that it is linked dynamically, and that no wrapper \
                  clears its LD_* and WARPGRIND_* environment variables; OpenMP runs on the host unless it is built \
                  with `--offload-arch` and OMP_TARGET_OFFLOAD allows it",
             ));
-        } else if self.offloads && launches == 0 && failures.is_empty() {
+        } else if self.offloads && launches == 0 && !self.policy.tolerates_no_cuda && failures.is_empty() {
             failures.push(Failure::new(
                 "no target region ran on the device, so nothing was checked",
                 "unless the program never reaches one, they ran on the host; look at OMP_TARGET_OFFLOAD, \
                  OMP_DEFAULT_DEVICE and `if` clauses, and give clang 19 the `--cuda-path` of CUDA 12",
             ));
-        } else if launches > 0 && unchecked_launches == launches && self.checks.any() && failures.is_empty() {
+        } else if launches > 0
+            && unchecked_launches == launches
+            && self.checks.any()
+            && !self.is_only_filtered()
+            && failures.is_empty()
+        {
             let cure = match self.unchecked.iter().any(|kernel| kernel.reason.contains("PTX")) {
                 true => {
                     "warpgrind needs the kernels' PTX; rebuild with `-lineinfo`, or with an `-arch` that keeps PTX, such \
@@ -101,13 +169,22 @@ impl Outcome {
         if kernels.len() > MOST_UNCHECKED_LISTED {
             remarks.push(format!("`--report` lists all {} unchecked kernels", self.unchecked.len()));
         }
+        if self.is_only_filtered() && self.totals().checked == 0 {
+            remarks.push("the filters left out every launch, so no kernel was checked".into());
+        }
+        if !self.reached_cuda && self.policy.tolerates_no_cuda {
+            remarks.push("the program never reached CUDA, so nothing was checked".into());
+        }
         remarks.extend(self.pool_remark());
+        remarks.extend(self.suppressions.remarks());
+        if self.unprinted > 0 {
+            let findings = counted(self.unprinted, "more finding was", "more findings were");
+            remarks.push(format!("{findings} not printed; `--print-limit 0` prints all"));
+        }
         if self.left_out > 0 {
             let findings = counted(self.left_out, "finding", "findings");
-            remarks.push(format!(
-                "`--check {}` left out {findings} of other checks; run without it to see all",
-                self.checks
-            ));
+            let option = if self.policy.is_tool { "--tool".to_owned() } else { format!("--check {}", self.checks) };
+            remarks.push(format!("`{option}` left out {findings} of other checks; run without it to see all"));
         }
         if !self.expected.is_empty() {
             let findings = counted(self.expected.len() as u64, "finding was", "findings were");
@@ -203,6 +280,10 @@ mod tests {
             shares: Shares::default(),
             expected: Vec::new(),
             left_out: 0,
+            policy: Policy::default(),
+            unprinted: 0,
+            leaked_bytes: 0,
+            suppressions: Ledger::default(),
             unchecked: Vec::new(),
             likely_pools: Vec::new(),
             fatal: Vec::new(),
@@ -235,6 +316,20 @@ mod tests {
         ] {
             assert_eq!((outcome.exit_status(ON_ERROR), outcome.failures().len()), (CANNOT_CHECK, 1));
         }
+    }
+
+    #[test]
+    fn denying_unchecked_launches_spares_those_that_filters_leave_out() {
+        let status = |launches, reason: &str, denies_unchecked| {
+            let unchecked = vec![Unchecked { kernel: "k".into(), launches, reason: reason.into() }];
+            let policy = Policy { denies_unchecked, ..Policy::default() };
+            Outcome { policy, unchecked, ..outcome(launches) }.exit_status(ON_ERROR)
+        };
+        assert_eq!([status(1, "no PTX", false), status(1, "no PTX", true)], [3, ON_ERROR]);
+        assert_eq!(
+            [status(1, FILTERED, true), status(2, FILTERED, false), status(2, FILTERED, true)],
+            [3, 3, ON_ERROR]
+        );
     }
 
     #[test]

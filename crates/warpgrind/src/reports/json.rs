@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::Report;
 use crate::failure::Failure;
+use crate::suppressions::{Origin, Suppressed};
 
 const VERSION: u32 = 1;
 
@@ -18,6 +19,8 @@ struct Document<'a> {
     copies: u64,
     findings: &'a [Finding],
     expected: &'a [Finding],
+    suppressed: &'a [Suppressed],
+    unused_suppressions: &'a [Origin],
     unchecked: &'a [Unchecked],
     failures: &'a [Failure],
     exit_status: u8,
@@ -32,6 +35,8 @@ pub(super) fn render(report: &Report) -> String {
         copies: report.counts.copies,
         findings: report.findings,
         expected: report.expected,
+        suppressed: report.suppressed,
+        unused_suppressions: report.unused_suppressions,
         unchecked: report.unchecked,
         failures: &report.failures,
         exit_status: report.exit_status,

@@ -21,6 +21,7 @@ use report::{Finding, Frame, Severity, Unchecked};
 use self::target::Target;
 use crate::failure::{CANNOT_CHECK, Failure};
 use crate::options::Options;
+use crate::suppressions::{Origin, Suppressed};
 use crate::verdict::Outcome;
 
 pub struct Reports {
@@ -55,6 +56,8 @@ impl Reports {
             counts: outcome.counts,
             findings: &outcome.findings,
             expected: &outcome.expected,
+            suppressed: &outcome.suppressions.suppressed,
+            unused_suppressions: &outcome.suppressions.unused,
             unchecked: &outcome.unchecked,
             failures: outcome.failures(),
             remarks: outcome.remarks(),
@@ -75,6 +78,8 @@ struct Report<'a> {
     counts: Counts,
     findings: &'a [Finding],
     expected: &'a [Finding],
+    suppressed: &'a [Suppressed],
+    unused_suppressions: &'a [Origin],
     unchecked: &'a [Unchecked],
     failures: Vec<Failure>,
     remarks: Vec<String>,
@@ -94,6 +99,8 @@ impl<'a> Report<'a> {
             counts: Counts::default(),
             findings: &[],
             expected: &[],
+            suppressed: &[],
+            unused_suppressions: &[],
             unchecked: &[],
             failures: vec![Failure::new("the run has not finished", cure)],
             remarks: Vec::new(),

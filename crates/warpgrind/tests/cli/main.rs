@@ -8,6 +8,7 @@ mod debugger;
 mod formats;
 mod loader;
 mod long_runs;
+mod options;
 mod pools;
 mod process;
 mod python;
