@@ -67,7 +67,8 @@ impl TextFile {
             self.complain(offset, error.message(), "the file must be valid TOML, nested at most 80 deep")
         };
         let mut table = DeTable::parse(&self.text).map_err(invalid)?.into_inner();
-        let is_known = |version: &Spanned<DeValue>| self.text[version.span()] == VERSION.to_string();
+        let is_known =
+            |version: &Spanned<DeValue>| self.text[version.span()].trim_matches(['"', '\'']) == VERSION.to_string();
         match table.remove("version").filter(|version| !is_known(version)) {
             Some(version) => Err(self.complain(
                 version.span().start,

@@ -21,6 +21,12 @@ pub(super) fn leaves_out(kernel: &Arc<str>) -> bool {
     FILTER.as_ref().is_some_and(|filter| !filter.lock().admits(kernel))
 }
 
+/// Whether some launches of a kernel may be left out and others not.
+pub(super) fn goes_by_number() -> bool {
+    let LaunchFilter { skip, count, .. } = process::settings().scope.launches;
+    skip > 0 || count.is_some()
+}
+
 struct Filter {
     rules: &'static LaunchFilter,
     /// Whether the patterns let each kernel through.

@@ -77,9 +77,6 @@ pub fn set(call: Call, header: Option<In<NodeHeader>>, node: In<KernelNode>) -> 
         Prepared::Unchanged => call.forward()?,
         Prepared::Unchecked(_) => graph::by_hand(call)?,
     }
-    if is_left_out {
-        graph::writes_unseen();
-    }
     launch::count(prepared, given.function, None, is_left_out);
     Ok(())
 }

@@ -7,7 +7,7 @@ use report::wire::OTHER_PROCESS;
 
 use super::module::{self, Kernel};
 use super::stream::queue;
-use super::{BACKEND, context, filter, is_checked_later, lacks_context};
+use super::{BACKEND, context, filter, graph, is_checked_later, lacks_context};
 use crate::abi::{Call, Entry, LaunchRequest, Out, addresses_in, entries, fetch};
 use crate::caller::{self, Program};
 use crate::error::{INVALID_VALUE, Result};
@@ -82,7 +82,10 @@ fn launch_in_context(call: Call, request: LaunchRequest) -> Result {
 pub(super) fn count(prepared: Prepared, function: Handle, queue: Option<Queue>, is_left_out: bool) {
     let reason = match prepared {
         _ if is_left_out => {
-            let name = module::kernel_name(function);
+            let (name, queue) = (module::kernel_name(function), queue.filter(|queue| !queue.captured));
+            if queue.is_none() {
+                graph::writes_unseen();
+            }
             return caller::quietly(|| session().left_out(&prepared, queue, name));
         }
         _ if !process::is_target() => OTHER_PROCESS.to_owned(),
@@ -114,7 +117,9 @@ pub(super) fn prepare(kernel: &Kernel, request: &LaunchRequest, queue: Queue, is
         captured: queue.captured,
         unordered: Unordered::default(),
     };
-    Ok(caller::quietly(|| match is_left_out.then(|| kernel.is_retuned()) {
+    // A graph can only be updated from one of the same shape, and an unchecked kernel brings a node of ours with it.
+    let needs_ptx = || kernel.is_retuned() || (queue.captured && filter::goes_by_number());
+    Ok(caller::quietly(|| match is_left_out.then(needs_ptx) {
         Some(needs_ptx) => session().leave_out(launch, queue, &kernel.name, needs_ptx, &Program),
         None => session().prepare(launch, queue, &kernel.name, &Program),
     }))

@@ -35,7 +35,7 @@ impl Session {
         prepared
     }
 
-    /// The driver has accepted such a launch.
+    /// The driver has accepted such a launch. One that went into a graph has no queue.
     pub fn left_out(&mut self, prepared: &Prepared, queue: Option<Queue>, kernel: Arc<str>) {
         if let (Prepared::Replaced { .. }, Some(queue)) = (prepared, queue) {
             self.tell_of_write(queue, None, false);

@@ -48,6 +48,13 @@ fn a_launch_that_is_left_out_causes_no_false_alarm() {
 }
 
 #[test]
+fn a_graph_can_be_updated_from_one_in_which_other_launches_are_checked() {
+    for project in Project::on_both_engines() {
+        project.run("--launch-skip 3", "graph graph").expect(0, &["1 launch checked, 3 unchecked"]);
+    }
+}
+
+#[test]
 fn on_the_cpu_it_hides_no_other_launchs_bug() {
     let project = Project::new(CPU);
     assert_eq!(project.kinds("--launch-skip 1", "fill count undefined"), "uninitialized");
