@@ -54,7 +54,16 @@ impl GpuEngine {
         // SAFETY: the caller's promise is the one that the driver needs.
         let driver = unsafe { Driver::new(lookup) }.map_err(|name| format!("the CUDA driver has no `{name}`"))?;
         let (programs, noted, notes) = Default::default();
-        Ok(GpuEngine { checks, can_halt: false, padding: 0, driver, memory: Memory::new(checks), programs, noted, notes })
+        Ok(GpuEngine {
+            checks,
+            can_halt: false,
+            padding: 0,
+            driver,
+            memory: Memory::new(checks),
+            programs,
+            noted,
+            notes,
+        })
     }
 
     /// Makes loops a little slower, so that [`Engine::halt`] can stop them.

@@ -66,8 +66,12 @@ fn launch(request: LaunchRequest) -> Result {
         engine::note_dropped_history();
     }
     if outcome.is_halted {
-        process::session().count_launch();
-        watch::timeout::end_on_cpu(function.name.to_string_lossy().into());
+        let name: Arc<str> = function.name.to_string_lossy().into();
+        match work.is_left_out {
+            true => process::session().count_unchecked_launch(name.clone(), host::FILTERED.to_owned()),
+            false => process::session().count_launch(),
+        }
+        watch::timeout::end_on_cpu(name);
     }
     if let Some(error) = outcome.error {
         if checks().any() {

@@ -32,6 +32,7 @@ impl Session {
         let faults = self.engine.as_mut().map(|engine| engine.peek()).unwrap_or_default();
         let is_finding = |fault: &Fault| {
             !matches!(fault.cause, Cause::Breakpoint | Cause::Globalized { .. } | Cause::Halted)
+                && self.is_in_scope(fault)
                 && !self.is_consequence(fault)
         };
         let word = |fault: Fault| {
