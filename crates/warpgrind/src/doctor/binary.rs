@@ -159,7 +159,12 @@ fn listing(kernels: &Kernels, advice: Vec<&str>) -> Vec<String> {
             State::NoPtx => format!("{count} cannot be checked, for lack of PTX:"),
             State::Unparsable(error) => format!("this cannot be checked, as its PTX does not parse ({error}):"),
         });
-        lines.extend(own.iter().map(|name| format!("  {}", names::shorten(name))));
+        let mut names: Vec<_> = own.iter().map(|name| names::shorten(name)).collect();
+        names.sort();
+        lines.extend(names.chunk_by(|a, b| a == b).map(|alike| match alike.len() {
+            1 => format!("  {}", alike[0]),
+            count => format!("  {}, in {count} instances", alike[0]),
+        }));
     }
     if kernels.is_empty() {
         lines.push(NO_KERNELS.to_owned());
