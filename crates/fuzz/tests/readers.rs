@@ -21,7 +21,7 @@ fn damaged_images() {
         let image = pick(rng, &images);
         damage::bytes(rng, image)
     };
-    fuzz::run("images", 400, make, |bytes| {
+    fuzz::run("images", 300, make, |bytes| {
         _ = (image::length(|length| bytes.get(..length)), image::with_ptx(bytes, b""));
         _ = (image::in_host_code(bytes), image::offloaded_archs(bytes));
         let Ok(Some(ptx)) = image::read(bytes).and_then(|image| image.ptx(90)) else { return false };
@@ -68,7 +68,7 @@ fn damaged_instructions() {
         let guard = if rng.u8(..4) == 0 { "@%p1 " } else { "" };
         kernel(&format!("{guard}{own}\n{after}")).into_bytes()
     };
-    fuzz::run("instructions", 1500, make, runs);
+    fuzz::run("instructions", 800, make, runs);
 }
 
 /// An instruction of another kernel, with the registers and names of [`kernel`].

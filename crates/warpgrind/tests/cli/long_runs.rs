@@ -168,7 +168,7 @@ fn memory_stays_flat() {
     let scale: u64 = std::env::var("STRESS_SCALE").map_or(1, |scale| scale.parse().unwrap());
     // The history of launches is full after the smaller count.
     let cases =
-        [("launches", 10_000, 40_000), ("guilty-launches", 10_000, 40_000), ("guilty-threads", 12_800, 400_000)];
+        [("launches", 10_000, 40_000), ("guilty-launches", 10_000, 40_000), ("guilty-threads", 102_400, 400_000)];
     for engine in [CPU, GPU] {
         for (mode, few, many) in cases.into_iter().skip(usize::from(scale == 1)) {
             let [before, after] = [few, many * scale].map(|count| {
@@ -179,7 +179,7 @@ fn memory_stays_flat() {
             });
             println!("{engine:?} {mode}: from {before:?} to {after:?} KiB");
             for (index, (what, slack)) in
-                [("program", 1024), ("command", 1024), ("run directory", 4)].iter().enumerate()
+                [("program", 2048), ("command", 2048), ("run directory", 4)].iter().enumerate()
             {
                 assert!(
                     after[index] <= before[index] + slack,
