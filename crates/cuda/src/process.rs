@@ -125,9 +125,14 @@ fn new_session() -> Session {
     let scope = &settings().scope;
     let rewrites = is_checking() && settings().engine == wire::Engine::Gpu;
     let engine: Box<dyn Engine> = if rewrites {
+        let options = gpu::Options {
+            checks: checks(),
+            can_halt: settings().timeout.is_some(),
+            padding: scope.padding,
+            cache: settings().kernel_cache().map(|(folder, build)| Arc::new(gpu::Cache::new(folder, build))),
+        };
         // SAFETY: the lookup gives the backend's entry of each name, or null.
-        let engine = caller::quietly(|| unsafe { gpu::GpuEngine::new(abi::backend_by_name, checks()) });
-        let engine = engine.map(|engine| engine.with_halting(settings().timeout.is_some()).with_padding(scope.padding));
+        let engine = caller::quietly(|| unsafe { gpu::GpuEngine::new(abi::backend_by_name, options) });
         Box::new(engine.unwrap_or_else(|reason| {
             fatal(format!("the GPU engine cannot start: {reason}"), "update NVIDIA's driver, or use `--engine cpu`")
         }))

@@ -4,7 +4,7 @@ use origin::Origin;
 use ptx::{Body, FunctionId, InstId, Instruction, Module, Opcode, Operand, ParseError, Space, Symbol};
 use rustc_hash::FxHashMap;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum EffectKind {
     /// To global or shared memory.
     Store,
@@ -14,7 +14,7 @@ pub enum EffectKind {
     Trap,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Effect {
     pub kind: EffectKind,
     /// The instruction, then each call that leads to it, up to the function that was asked about.

@@ -13,6 +13,7 @@ use host::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Error;
+use crate::cache::Cache;
 use crate::driver::{self, Device, Driver};
 use crate::kernel::Kernel;
 use crate::layout::{Object, TALLIES};
@@ -33,11 +34,18 @@ const NO_GLOBAL_SHADOW: &str = "some allocations had no room for a shadow, so al
 const SHARED_WITH_PEERS: &str = "device memory that peer access opens to other devices counts as defined";
 const NO_SHARED_SHADOW: &str = "some launches had no room for a shadow of their shared memory, so it counts as defined";
 
-pub struct GpuEngine {
-    checks: Checks,
-    can_halt: bool,
+#[derive(Clone)]
+pub struct Options {
+    pub checks: Checks,
+    /// Makes loops a little slower, so that [`Engine::halt`] can stop them.
+    pub can_halt: bool,
     /// Added to each gap.
-    padding: u64,
+    pub padding: u64,
+    pub cache: Option<Arc<Cache>>,
+}
+
+pub struct GpuEngine {
+    options: Options,
     driver: Driver,
     memory: Memory,
     /// By context and module.
@@ -50,29 +58,11 @@ pub struct GpuEngine {
 impl GpuEngine {
     /// # Safety
     /// `lookup` must give the driver's entry that is exported under that name, such as `cuMemAlloc_v2`, or null.
-    pub unsafe fn new(lookup: fn(&str) -> *const c_void, checks: Checks) -> Result<GpuEngine, String> {
+    pub unsafe fn new(lookup: fn(&str) -> *const c_void, options: Options) -> Result<GpuEngine, String> {
         // SAFETY: the caller's promise is the one that the driver needs.
         let driver = unsafe { Driver::new(lookup) }.map_err(|name| format!("the CUDA driver has no `{name}`"))?;
         let (programs, noted, notes) = Default::default();
-        Ok(GpuEngine {
-            checks,
-            can_halt: false,
-            padding: 0,
-            driver,
-            memory: Memory::new(checks),
-            programs,
-            noted,
-            notes,
-        })
-    }
-
-    /// Makes loops a little slower, so that [`Engine::halt`] can stop them.
-    pub fn with_halting(self, can_halt: bool) -> Self {
-        Self { can_halt, ..self }
-    }
-
-    pub fn with_padding(self, padding: u64) -> Self {
-        Self { padding, ..self }
+        Ok(GpuEngine { memory: Memory::new(options.checks), options, driver, programs, noted, notes })
     }
 
     fn note_once(&mut self, note: &'static str) {
@@ -84,7 +74,7 @@ impl GpuEngine {
         let Entry::Vacant(entry) = self.programs.entry((module.context, module.handle)) else { return Ok(()) };
         let device = self.driver.enter(module.context)?;
         let context = self.memory.context(&device, module.context)?;
-        let program = entry.insert(Program::new(&device, context, module, self.checks, self.can_halt)?);
+        let program = entry.insert(Program::new(&device, context, module, self.options.clone())?);
         let variables: Vec<_> = program.variables.objects(&module.ptx).collect();
         context
             .names
@@ -164,10 +154,10 @@ impl Engine for GpuEngine {
             ..MANY_OBJECTS => size.clamp(PADDING.0, PADDING.1),
             MANY_OBJECTS..VERY_MANY_OBJECTS => PADDING.0,
             // A shadow needs a full gap, which a small object is not worth.
-            _ if size < PADDING.0 || !self.checks.uninit => return LEAST_PADDING + self.padding,
+            _ if size < PADDING.0 || !self.options.checks.uninit => return LEAST_PADDING + self.options.padding,
             _ => PADDING.0,
         };
-        (gap + self.padding).saturating_add(if starts_undefined && self.checks.uninit {
+        (gap + self.options.padding).saturating_add(if starts_undefined && self.options.checks.uninit {
             shadows::room_for(size)
         } else {
             0
@@ -184,7 +174,7 @@ impl Engine for GpuEngine {
         }
         self.memory
             .add(Object { start: region.start, word: region.size | if region.packed { Object::PACKED } else { 0 } });
-        if let (Contents::Undefined { context, stream }, true) = (region.contents, self.checks.uninit)
+        if let (Contents::Undefined { context, stream }, true) = (region.contents, self.options.checks.uninit)
             && !self.memory.add_shadow(&self.driver, &region, context, stream).unwrap_or(false)
         {
             self.note_once(NO_GLOBAL_SHADOW);
@@ -243,7 +233,7 @@ impl Engine for GpuEngine {
     }
 
     fn memory_shared(&mut self, context: Option<Handle>) {
-        if self.checks.uninit {
+        if self.options.checks.uninit {
             // A context that takes no call runs no kernel either.
             _ = self.memory.share(&self.driver, context);
             self.note_once(SHARED_WITH_PEERS);
@@ -277,7 +267,7 @@ impl Engine for GpuEngine {
         {
             races.transfer(&device, transfer);
         }
-        if self.checks.uninit {
+        if self.options.checks.uninit {
             // A stream that refuses our kernel refuses the transfer too.
             _ = self.memory.transfer(&self.driver, transfer);
         }

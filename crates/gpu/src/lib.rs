@@ -4,6 +4,7 @@
 //! judges the accesses that fail an inline test, and the rest of this crate keeps the device told which objects exist
 //! and reads its reports. `docs/gpu-engine.md` has the design, and [`race`] the argument of the race check.
 
+mod cache;
 mod context;
 mod directory;
 mod driver;
@@ -24,7 +25,8 @@ mod tensors;
 mod upkeep;
 mod variables;
 
-pub use engine::GpuEngine;
+pub use cache::Cache;
+pub use engine::{GpuEngine, Options};
 
 /// Why a kernel runs unchecked.
 #[derive(Debug, thiserror::Error)]

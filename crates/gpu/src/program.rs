@@ -3,7 +3,9 @@
 //! Each kernel gets a module of its own, so a library costs only what runs. But a function must have one address, so
 //! all the kernels that use function pointers share a module.
 
-use host::{Checks, Handle, Launch, LoadedModule};
+use std::cell::OnceCell;
+
+use host::{Handle, Launch, LoadedModule};
 use ptx::{FunctionId, Module, ParseError, Symbol};
 use rustc_hash::FxHashMap;
 
@@ -17,7 +19,7 @@ use crate::rewrite::{
 };
 use crate::upkeep::VariableShadows;
 use crate::variables::{self, Variables};
-use crate::{Error, layout};
+use crate::{Error, Options, cache, layout};
 
 /// One checked version of a kernel.
 pub type Variant = (FunctionId, Coverage, Occupancy);
@@ -28,8 +30,9 @@ pub struct Program {
     /// Each kernel that has been built, or why it cannot be.
     pub kernels: FxHashMap<Variant, Result<Kernel, String>>,
     variants: Variants,
-    checks: Checks,
-    can_halt: bool,
+    options: Options,
+    /// Of the module's text, once the cache has needed it.
+    fingerprint: OnceCell<u128>,
     shadows: VariableShadows,
     loaded: Vec<Handle>,
     has_built_group: bool,
@@ -49,8 +52,7 @@ impl Program {
         device: &Device,
         context: &mut Context,
         module: &LoadedModule,
-        checks: Checks,
-        can_halt: bool,
+        options: Options,
     ) -> driver::Result<Program> {
         let variables = Variables::locate(device, context.stream, module)?;
         let shadows =
@@ -62,8 +64,8 @@ impl Program {
             variables,
             kernels,
             variants,
-            checks,
-            can_halt,
+            options,
+            fingerprint: OnceCell::new(),
             shadows,
             loaded,
             has_built_group: false,
@@ -75,9 +77,11 @@ impl Program {
     /// A version that exists is used wherever it can be, since compiling takes long.
     pub fn variant(&mut self, launch: &Launch, objects: &Objects, is_resident: impl Fn() -> bool) -> Variant {
         let is_grouped = || uses_function_pointers(&self.module.ptx, launch.kernel);
-        let coverage = self.checks.race.then(|| self.variants.coverage(launch, objects, is_grouped));
+        let coverage = self.options.checks.race.then(|| self.variants.coverage(launch, objects, is_grouped));
         let kept = (launch.kernel, coverage.unwrap_or(Coverage::Everything), Occupancy::Kept);
-        if !(self.checks.uninit || self.checks.race) || launch.geometry.cooperative || self.kernels.contains_key(&kept)
+        if !(self.options.checks.uninit || self.options.checks.race)
+            || launch.geometry.cooperative
+            || self.kernels.contains_key(&kept)
         {
             return kept;
         }
@@ -189,15 +193,19 @@ impl Program {
             Ok((kernel, occupancy.registers(registers, threads)))
         };
         let limits = kernels.iter().map(limit).collect::<driver::Result<Vec<_>>>()?;
-        let mut rewritten = rewrite::rewrite(&Request {
+        let request = Request {
             module: ptx,
             kernels: &limits,
             functions,
             target: context.target,
-            checks: self.checks,
-            can_halt: self.can_halt,
+            checks: self.options.checks,
+            can_halt: self.options.can_halt,
             coverage,
-        })?;
+        };
+        let mut rewritten = match &self.options.cache {
+            Some(cache) => cache.rewrite(&request, *self.fingerprint.get_or_init(|| cache::fingerprint(ptx)))?,
+            None => rewrite::rewrite(&request)?,
+        };
         let checked = device.load(&rewritten.text).map_err(Error::Compile)?;
         self.loaded.push(checked);
         self.link(device, context, checked, &rewritten)?;

@@ -61,7 +61,7 @@ pub struct ThreadId {
     pub thread: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum AccessKind {
     Read,
     Write,
@@ -175,7 +175,7 @@ pub struct Object {
     pub size: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum ObjectKind {
     /// Memory that the host knows by its start: an allocation, or pinned or registered memory.
     Allocation,

@@ -6,7 +6,7 @@ use crate::parse::Cursor;
 use crate::{FunctionId, InstId, Module, Unit};
 
 /// One frame of an instruction's stack of inlined calls.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct SourceFrame {
     /// As the compiler spelled it, so usually mangled.
     pub function: String,

@@ -86,6 +86,10 @@ impl Libraries {
         check_executable(path)
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn cuda(&self) -> PathBuf {
         self.driver_folder().join(DRIVER_NAME)
     }

@@ -11,6 +11,7 @@ mod device;
 mod doctor;
 mod failure;
 mod filters;
+mod gpu;
 mod host_stack;
 mod libraries;
 mod manual;

@@ -34,11 +34,12 @@ impl<'a> Run<'a> {
         program: &Path,
         detail: Detail,
     ) -> Result<(Self, Command), Failure> {
-        let device = Device::choose(options);
+        let libraries = Libraries::unpack();
+        let device = Device::choose(options, libraries.as_ref().ok().map(Libraries::folder));
         let reports = Reports::prepare(options, device.as_ref().map_or(Engine::Gpu, |device| device.engine))?;
         let device = device?;
         let sieve = Sieve::new(options)?;
-        let libraries = Libraries::unpack()?;
+        let libraries = libraries?;
         let directory = tempfile::Builder::new().prefix("warpgrind-").tempdir().map_err(Failure::run_directory)?;
         let receiver = Receiver::create(directory.path()).map_err(Failure::run_directory)?;
 

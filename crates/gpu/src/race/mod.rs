@@ -48,7 +48,7 @@ const MOST_SHARED_BITS: u32 = 23;
 const ERA_BITS: u32 = WORK_BITS - 2;
 
 /// What the launches of a module's kernels need.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Needs {
     pub module: u32,
     pub global: bool,

@@ -9,7 +9,7 @@ use host::Launch;
 /// `tid.x` to `tid.z`, then `ctaid.x` to `ctaid.z`.
 const AXES: usize = 6;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Atom {
     Index(usize),
     Extent(usize),
@@ -28,7 +28,7 @@ pub enum Atom {
 pub type Formula = std::collections::BTreeMap<Vec<Atom>, i64>;
 
 /// All the watched accesses to one object, each with its address and size.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Group {
     /// Other blocks have shared memory of their own.
     pub is_shared: bool,

@@ -19,7 +19,7 @@ const SLACK_PER_VARIABLE: u32 = 2 << 10;
 /// In a cluster, the bits of a shared address above these name its block.
 pub const OFFSET_BITS: u32 = 24;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Annex {
     symbol: String,
     variables: u32,

@@ -40,7 +40,7 @@ impl SystemCall {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Features {
     /// Blocks or marked regions may be added to the index of the heap.
     pub malloc: bool,

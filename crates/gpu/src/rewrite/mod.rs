@@ -98,7 +98,7 @@ pub struct Request<'a> {
     pub coverage: &'a Coverage,
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct Rewritten {
     pub text: String,
     /// For each kernel, the offsets of the arguments whose tags it takes.

@@ -13,7 +13,7 @@ use super::Spots;
 pub type Callers = FxHashMap<FunctionId, Vec<(FunctionId, InstId)>>;
 
 /// An access, or a call of `malloc`, `free` or `trap`.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct Site {
     pub function: FunctionId,
     pub instruction: InstId,
@@ -47,8 +47,9 @@ impl Stray {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct Sites {
+    #[serde(skip)]
     pub module: Arc<Module>,
     pub sites: Vec<Site>,
     pub callers: Callers,

@@ -21,7 +21,7 @@ pub const MAPS: &str = "__wg_maps";
 const LONGEST_CHAIN: usize = 8;
 
 /// A kernel's tensor maps, by their offsets in its arguments.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Maps {
     pub described: Vec<usize>,
     /// Those that it stores through, and whether there are others.

@@ -12,7 +12,7 @@ use crate::ParseError;
 const MOST_THREADS: u64 = 1024;
 
 /// One PTX text, or several linked together.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Module {
     pub units: Vec<Unit>,
     pub functions: Vec<Function>,

@@ -13,6 +13,7 @@ use super::Scope;
 /// Holds the path of the preloaded library.
 pub const LIBRARY_VARIABLE: &str = "WARPGRIND_LIBRARY";
 pub const PYTHON_FOLDER: &str = "python";
+const KERNEL_FOLDER: &str = "kernels";
 /// The most devices that the virtual driver can have.
 pub const MOST_DEVICES: usize = 16;
 const RUN: &str = "WARPGRIND_RUN";
@@ -165,6 +166,12 @@ impl Settings {
     /// The folder of the hooks for Python, which lies beside the library's.
     pub fn python_hooks(&self) -> Option<PathBuf> {
         Some(self.library.as_ref()?.parent()?.with_file_name(PYTHON_FOLDER))
+    }
+
+    /// The folder of rewritten kernels, which all builds of warpgrind share, and the name of this build's own folder.
+    pub fn kernel_cache(&self) -> Option<(PathBuf, String)> {
+        let build = self.library.as_ref()?.parent()?.parent()?;
+        Some((build.with_file_name(KERNEL_FOLDER), build.file_name()?.to_str()?.to_owned()))
     }
 
     /// Every variable, so that none is inherited from an outer run. An empty value stands for an absent one.

@@ -7,10 +7,10 @@ use std::env::consts::{ARCH, OS};
 use std::process::{Command, Stdio};
 
 pub use binary::describe as binary;
-use report::wire::Driver;
 
+use crate::compile;
+use crate::gpu::{self, Gpu};
 use crate::libraries::Libraries;
-use crate::{compile, device};
 
 /// It imports none of the clients, since that takes seconds and may fail without a GPU.
 const FIND_CLIENTS: &str = "
@@ -38,15 +38,12 @@ fn table(rows: impl IntoIterator<Item = (&'static str, String)>) -> String {
 }
 
 fn gpu() -> [(&'static str, String); 3] {
-    let found = device::find_gpu();
-    let version = device::driver_version().map(|[major, minor]| format!("for CUDA {major}.{minor}"));
-    let path = match found.as_ref().map(|gpu| &gpu.device.driver) {
-        Ok(Driver::Real(path)) => Some(format!("at {}", path.display())),
-        _ => None,
-    };
+    let found = Gpu::find(None);
+    let version = gpu::driver_version().map(|[major, minor]| format!("for CUDA {major}.{minor}"));
+    let path = found.as_ref().ok().map(|gpu| format!("at {}", gpu.driver.display()));
     let driver = version.into_iter().chain(path).reduce(|version, path| format!("{version}, {path}"));
     let (gpu, engine) = match found {
-        Ok(gpu) => (format!("{}, sm_{}", gpu.name, gpu.device.arch), "gpu; `--engine cpu` is slower and finds more"),
+        Ok(gpu) => (format!("{}, sm_{}", gpu.name, gpu.arch), "gpu; `--engine cpu` is slower and finds more"),
         Err(reason) => (format!("none: {reason}"), "cpu, which needs no GPU or driver"),
     };
     [("GPU", gpu), ("Driver", driver.unwrap_or("not found".to_owned())), ("Engine", engine.to_owned())]

@@ -202,6 +202,19 @@ fn auto_takes_a_gpu_and_puts_our_driver_before_the_real_one() {
 }
 
 #[test]
+fn a_gpu_is_remembered_until_it_is_hidden() {
+    let driver = build("libcuda.so.1", &[&fixture("mock_driver.cpp")], "-shared -Xcompiler -fPIC -cudart none");
+    let cache = tempfile::tempdir().unwrap();
+    let outcomes = ["0", "0", "", "0"].map(|visible| {
+        let mut command = warpgrind();
+        command.env("LD_LIBRARY_PATH", driver.parent().unwrap()).env("XDG_CACHE_HOME", cache.path());
+        let run = Run::of(command.arg("true").env("CUDA_VISIBLE_DEVICES", visible));
+        ["the driver starts", "on Mock GPU"].map(|phrase| run.stderr.contains(phrase))
+    });
+    assert_eq!(outcomes, [[true, true], [false, true], [true, false], [false, true]]);
+}
+
+#[test]
 fn device_printf_reaches_standard_output() {
     let program = build("printf", &["tests/programs/pass/device_printf_and_math.cu"], crate::USUAL_FLAGS);
     let run = Run::of(warpgrind().args(CPU).arg(program));

@@ -58,7 +58,7 @@ pub fn marker() -> Result<String, Error> {
 }
 
 /// A place in the source that is watched.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Spot {
     pub function: FunctionId,
     pub instruction: InstId,
@@ -86,7 +86,7 @@ impl Spot {
 }
 
 /// The device names a spot by its index, with as much of the call path above that as there is room for.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Spots {
     pub all: Vec<Spot>,
 }

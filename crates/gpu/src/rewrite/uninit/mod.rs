@@ -53,7 +53,7 @@ pub struct Plans {
 }
 
 /// The global memory in which a kernel may leave undefined bytes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Spoils {
     /// The objects of the arguments at these offsets.
     pub arguments: Vec<usize>,
