@@ -36,6 +36,7 @@ impl Dwarf {
         let (name, size) = (self.name(id), self.number(id, gimli::DW_AT_byte_size));
         let over = |kind: &dyn Fn(Type) -> Kind| Type::new(&*name, self.type_of(id).size, kind(self.type_of(id)));
         let kind = match self.tag(id) {
+            gimli::DW_TAG_null => return Type::void(),
             gimli::DW_TAG_typedef => return over(&Kind::Alias),
             gimli::DW_TAG_const_type => return over(&|inner| Kind::Qualified("const", inner)),
             gimli::DW_TAG_volatile_type => return over(&|inner| Kind::Qualified("volatile", inner)),
