@@ -124,7 +124,7 @@ impl GpuEngine {
             races.map(|own| own.start(|| self.driver.enter(handle), launch, &kernel.needs, &self.memory.objects));
         self.memory.define_tensors(&self.driver, kernel, launch)?;
         self.memory.spoil(kernel, launch);
-        let mut prepared = kernel.replace(launch, start, |pointer, to| self.memory.describe(launch, pointer, to));
+        let mut prepared = kernel.replace(launch, start, &self.memory);
         if let Prepared::Replaced { arguments, .. } = &mut prepared {
             for map in maps {
                 let description = map.map(|map| Description::of(&map, &self.memory.objects));

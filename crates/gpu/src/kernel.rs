@@ -5,6 +5,7 @@ use std::sync::Arc;
 use host::{Checks, Geometry, Handle, Launch, Prepared};
 
 use crate::driver::{Device, DeviceAttribute, FunctionAttribute, Result};
+use crate::memory::Memory;
 use crate::race::Needs;
 use crate::race::layout::Start;
 use crate::rewrite::{Annex, Maps, Spoils, hidden_size};
@@ -116,8 +117,7 @@ impl Kernel {
         offsets.iter().map(move |offset| word(offset).unwrap_or(0))
     }
 
-    /// `describe` appends what the kernel is told about a pointer.
-    pub fn replace(&self, launch: &Launch, start: Option<Start>, describe: impl Fn(u64, &mut Vec<u8>)) -> Prepared {
+    pub fn replace(&self, launch: &Launch, start: Option<Start>, memory: &Memory) -> Prepared {
         let (threads, own_shared) = (launch.geometry.threads_per_block() as u32, launch.geometry.dynamic_shared);
         if threads > self.max_threads.1 {
             return Prepared::Unchecked(format!("its checked version does not fit a block of {threads} threads"));
@@ -128,7 +128,9 @@ impl Kernel {
         arguments.extend(launch.arguments);
         arguments.resize(self.hidden_offset, 0);
         arguments.extend(bytemuck::bytes_of(&[launch.id, own_shared]));
-        Self::pointers(&self.tagged_arguments, launch).for_each(|pointer| describe(pointer, &mut arguments));
+        arguments.extend(memory.unclean_granules(launch).iter().flat_map(bytemuck::bytes_of));
+        Self::pointers(&self.tagged_arguments, launch)
+            .for_each(|pointer| memory.describe(launch, pointer, &mut arguments));
         arguments.extend(start.iter().flat_map(bytemuck::bytes_of));
         let dynamic_shared = self.room.as_ref().and_then(|room| room.latest).map_or(own_shared, |(_, size)| size);
         Prepared::Replaced { function: self.function, arguments, starts: self.starts.clone(), dynamic_shared }

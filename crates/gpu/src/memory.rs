@@ -202,6 +202,13 @@ impl Memory {
         }
     }
 
+    /// `None` without shadows.
+    pub fn unclean_granules(&self, launch: &Launch) -> Option<[u32; 2]> {
+        let shadows =
+            self.shadows.get(&self.contexts.get(&launch.module.context).filter(|_| self.checks.uninit)?.ordinal)?;
+        Some(shadows.unclean_granules(launch.captured))
+    }
+
     /// Appends what a kernel is told about an argument: its tag and, with shadows, the base of its object's or zero.
     pub fn describe(&self, launch: &Launch, pointer: u64, to: &mut Vec<u8>) {
         let tag = self.objects.resolve(pointer).unwrap_or_else(|| self.objects.guess(pointer));

@@ -189,8 +189,9 @@ impl Program {
         let limit = |&kernel: &FunctionId| {
             let registers = attribute(self.module.handle, kernel, FunctionAttribute::Registers)?;
             // The driver's figure leaves out a block size that the kernel requires.
-            let threads = most_threads(kernel)?.min(ptx.function(kernel).most_threads().unwrap_or(u32::MAX));
-            Ok((kernel, occupancy.registers(registers, threads)))
+            let declared = ptx.function(kernel).most_threads();
+            let threads = most_threads(kernel)?.min(declared.unwrap_or(u32::MAX));
+            Ok((kernel, occupancy.registers(registers, threads, declared.is_some())))
         };
         let limits = kernels.iter().map(limit).collect::<driver::Result<Vec<_>>>()?;
         let request = Request {

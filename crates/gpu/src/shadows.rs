@@ -6,7 +6,7 @@
 //! Most inputs are written whole by a copy or a memset and then only read. The host knows that without asking the
 //! device, and kernels and transfers then leave the shadow of such a *clean* allocation alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use host::{Action, Region, Rows, Transfer, UnseenWrite};
@@ -28,7 +28,7 @@ pub struct Shadows {
     /// Their starts. Work that has been queued counts as done.
     clean: FxHashSet<u64>,
     /// The starts of those that are not clean, unless anything may be undefined.
-    spoiled: FxHashSet<u64>,
+    spoiled: BTreeSet<u64>,
     /// Whether that is so, of the device heap and variables too.
     is_all_spoiled: bool,
 }
@@ -121,6 +121,18 @@ impl Shadows {
         if is_clean && !captured { Mapping::Nowhere } else { directory.mapping(range) }
     }
 
+    /// The first of the granules outside which everything is clean, and their count.
+    pub fn unclean_granules(&self, captured: bool) -> [u32; 2] {
+        match self.spoiled.first().zip(self.spoiled.last()) {
+            _ if self.is_all_spoiled || captured => [0, u32::MAX],
+            Some((&first, last)) => {
+                let granules = directory::granules(&(first..self.allocations[last].range.end));
+                [granules.start as u32, u32::try_from(granules.end - granules.start).unwrap_or(u32::MAX)]
+            }
+            None => [0, 0],
+        }
+    }
+
     /// `device` is only asked for if there is something to do.
     pub fn transfer<'d>(
         &mut self,
@@ -166,7 +178,8 @@ impl Shadows {
             Some(range) => upkeep.copy(device, stream, None, Rows::linear(range.clone())),
             None if write.captured => upkeep.define_all(device, stream),
             None => {
-                let reached: Vec<u64> = self.spoiled.extract_if(|start| !spared.contains(start)).collect();
+                let reached: BTreeSet<u64>;
+                (self.spoiled, reached) = self.spoiled.iter().partition(|start| spared.contains(start));
                 if std::mem::take(&mut self.is_all_spoiled) || reached.len() > FEW {
                     self.spoiled.clear();
                     self.clean.extend(self.allocations.keys());

@@ -174,7 +174,7 @@ fn run(sources: &[Source; 3], kernel: &str) -> Vec<(u64, u64)> {
     // SAFETY: the allocation is live and this long, and no kernel is running.
     unsafe { host.copy_from(memory.as_ptr(), memory.len()) };
     let end = start + SIZE as u64;
-    let arguments = [start, 0, start, end, end - start / 4].map(u64::to_le_bytes).concat();
+    let arguments = [start, 0, u64::MAX << 32, start, end, end - start / 4].map(u64::to_le_bytes).concat();
     let geometry = Geometry { grid: [1; 3], block: [THREADS as u32, 1, 1], ..Geometry::default() };
     let program = device.load(Arc::clone(&module)).unwrap();
     let outcome = device.launch(&program, module.kernel("test").unwrap(), geometry, &arguments, &Work::default());

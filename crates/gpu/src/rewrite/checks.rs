@@ -30,7 +30,15 @@ impl Writer<'_> {
             self.code.resume(main);
             instructions.for_each(|at| self.fast(at, &early));
         } else {
-            instructions.clone().for_each(|at| self.fast(at, &early));
+            let mut rest = segment.instructions.clone();
+            while !rest.is_empty() {
+                let stretch = self.stretch(rest.clone().map(InstId));
+                match &stretch {
+                    Some(stretch) => self.in_two_copies(stretch, |writer, at, _| writer.fast(at, &early)),
+                    None => self.fast(InstId(rest.start), &early),
+                }
+                rest.start += stretch.map_or(1, |stretch| stretch.instructions.len() as u32);
+            }
             let main = self.code.suspend(&slow);
             self.in_slow_copy(|writer| instructions.for_each(|at| writer.slow(at, &checks[at.index()])));
             self.code.resume(main);

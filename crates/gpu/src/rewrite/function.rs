@@ -84,10 +84,7 @@ impl<'a> Writer<'a> {
             let mut taken = 1;
             self.track_before(statement);
             match statement {
-                Statement::Instruction(at) => {
-                    let is_checked = !checks[at.index()].is_empty();
-                    taken = self.watched(rest, is_checked, |writer, run| writer.instructions(run, &checks));
-                }
+                Statement::Instruction(at) => taken = self.run(*at, rest, &checks),
                 Statement::Open => self.code.open_scope(),
                 Statement::Close => self.code.close_scope(),
                 Statement::Declare(id) if self.body.variable(*id).space == Space::Shared => {}
@@ -107,13 +104,29 @@ impl<'a> Writer<'a> {
         Ok((format!("{}{}", self.printer.registers(), self.code.finish()), self.arguments))
     }
 
-    /// Writes one or more instructions from the start of `statements`, and says how many.
-    fn instructions(&mut self, statements: &[&Statement], checks: &[Vec<Check>]) -> usize {
-        let body = self.body;
-        let run = statements.iter().map_while(|statement| match statement {
-            Statement::Instruction(at) => Some(*at),
-            _ => None,
+    /// Writes one or more instructions from the start of `statements`, which is `first`, and says how many.
+    fn run(&mut self, first: InstId, statements: &[&Statement], checks: &[Vec<Check>]) -> usize {
+        let survey = self.program.survey.as_ref();
+        let (id, is_checked) = (self.id, |at: InstId| !checks[at.index()].is_empty());
+        let is_plain =
+            |&at: &InstId| !is_checked(at) && survey.is_none_or(|survey| !survey.watches.contains_key(&(id, at)));
+        let Some(stretch) = self.stretch(instructions(statements).take_while(is_plain)) else {
+            return self.watched(statements, is_checked(first), |writer, run| writer.instructions(run, checks));
+        };
+        self.in_two_copies(&stretch, |writer, at, is_quiet| {
+            let alone = [&Statement::Instruction(at)];
+            // A whole warp enters a quiet copy that has warp operations, so no lane can be absent from them.
+            match is_quiet {
+                true => writer.instructions(&alone, checks),
+                false => writer.watched(&alone, false, |writer, run| writer.instructions(run, checks)),
+            };
         });
+        stretch.instructions.len()
+    }
+
+    /// Like [`Self::run`], without the race check's part.
+    fn instructions(&mut self, statements: &[&Statement], checks: &[Vec<Check>]) -> usize {
+        let (body, run) = (self.body, instructions(statements));
         let Some(first) = run.clone().next() else { return 1 };
         let joins = |at: &InstId| access::is_solitary(body.instruction(*at)) && !self.is_part_of_call(*at);
         if !checks[first.index()].is_empty() {
@@ -240,6 +253,14 @@ impl<'a> Writer<'a> {
     pub fn variable(&self, symbol: Symbol) -> Option<&'a ptx::Variable> {
         super::variable(self.program.module, self.body, symbol)
     }
+}
+
+/// Those at the start of `statements`.
+pub fn instructions<'s>(statements: &'s [&Statement]) -> impl Iterator<Item = InstId> + Clone + 's {
+    statements.iter().map_while(|statement| match statement {
+        Statement::Instruction(at) => Some(*at),
+        _ => None,
+    })
 }
 
 /// The statements without scopes that declare nothing and labels that nothing names, which would split segments.

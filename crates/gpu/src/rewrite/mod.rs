@@ -60,8 +60,9 @@ pub const ADDRESSES: &str = "__wg_addresses";
 pub const FUNCTIONS: &str = "__wg_functions";
 /// The number of the latest launch, for functions whose signature cannot change.
 const LAUNCH: &str = "__wg_launch";
-/// A kernel's first added parameter: the launch's number and its own dynamic shared memory, in 4 bytes each. Then, for each
-/// of its pointer arguments, a tag and, with the check of definedness, the base of that object's shadow.
+/// A kernel's first added parameter. It has the launch's number and its own dynamic shared memory, in 4 bytes each, and
+/// then a tag for each pointer argument. The check of definedness adds the first granule that may not be clean and the
+/// count of those in front of the tags, and to each tag the base of that object's shadow.
 const HIDDEN: &str = "__wg_hidden";
 
 const MOST_PADDING: usize = 128;
@@ -254,7 +255,8 @@ pub fn hidden_offset(kernel: &ptx::Function) -> usize {
 
 /// The size of the hidden parameter of a kernel with so many pointer arguments.
 pub fn hidden_size(checks: Checks, pointers: usize) -> usize {
-    8 + pointers * (size_of::<Tag>() + if checks.uninit { 8 } else { 0 })
+    let extra = if checks.uninit { 8 } else { 0 };
+    8 + extra + pointers * (size_of::<Tag>() + extra)
 }
 
 /// `added` has the names and the sizes of further parameters. Empty ones are left out.

@@ -79,12 +79,16 @@ pub enum Occupancy {
 }
 
 impl Occupancy {
-    /// The register limit for a kernel that has `original` registers and allows blocks of `most_threads`.
-    pub fn registers(self, original: u32, most_threads: u32) -> u32 {
-        let legal = PER_LANE / most_threads.div_ceil(4 * 32).max(1) / 8 * 8;
+    /// The register limit for a kernel that has `original` registers and allows blocks of `most_threads`. One that
+    /// `declares` that bound is mostly launched with it.
+    pub fn registers(self, original: u32, most_threads: u32, declares: bool) -> u32 {
+        let warps = most_threads.div_ceil(4 * 32).max(1);
+        let (legal, traded) = (PER_LANE / warps / 8 * 8, register_limit(original * 3 / 2));
         let wanted = match self {
             Occupancy::Kept => 0,
-            Occupancy::Traded => register_limit(original * 3 / 2),
+            // Only whole blocks are resident, and they may as well have what is left over.
+            Occupancy::Traded if declares => (legal / (legal / traded).max(1) / 8 * 8).min(255),
+            Occupancy::Traded => traded,
             Occupancy::GivenUp => 255,
         };
         wanted.max(register_limit(original)).min(legal)
@@ -138,8 +142,10 @@ mod tests {
     #[test]
     fn trading_occupancy_keeps_the_largest_block_legal() {
         let kernels = [(12, 1024), (32, 1024), (56, 1024), (64, 128), (72, 896), (200, 256)];
-        let traded = kernels.map(|(registers, threads)| Occupancy::Traded.registers(registers, threads));
+        let traded = kernels.map(|(registers, threads)| Occupancy::Traded.registers(registers, threads, false));
         assert_eq!(traded, [32, 48, 64, 96, 72, 255]);
+        let declared = kernels.map(|(registers, threads)| Occupancy::Traded.registers(registers, threads, true));
+        assert_eq!((declared, Occupancy::Traded.registers(74, 384, true)), ([32, 64, 64, 96, 72, 255], 168));
     }
 
     #[test]

@@ -64,6 +64,11 @@ impl<'a> Values<'a> {
         self.natural(&Operand::Reg(reg)).filter(|interval| interval.min == interval.max).map(|only| only.min as u32)
     }
 
+    pub fn is_all_ones(&self, mask: &Operand) -> bool {
+        matches!(mask, Operand::Int(0xffff_ffff))
+            || self.interval(mask).is_some_and(|own| own.base.is_none() && (own.min, own.max) == (-1, -1))
+    }
+
     pub fn is_aligned(&self, base: &Operand, offset: i64, alignment: u32) -> bool {
         self.zeros(base).min(offset.trailing_zeros()) >= alignment.ilog2()
     }

@@ -14,7 +14,7 @@ use super::{REACHES, START};
 use crate::race::layout::{Reach, SPOT_BITS, Start, clock, traits};
 use crate::rewrite::arithmetic::bit_type;
 use crate::rewrite::code::{Argument, compute, emit};
-use crate::rewrite::function::Writer;
+use crate::rewrite::function::{Writer, instructions};
 use crate::rewrite::runtime;
 use crate::rewrite::segment::MAX_LENGTH;
 
@@ -225,13 +225,6 @@ fn routine(kind: AccessKind, target: Target) -> String {
         (false, _) => Space::Global,
     };
     format!("__wg_{}_{space}", if kind == AccessKind::Write { "stored" } else { "loaded" })
-}
-
-fn instructions(statements: &[&Statement]) -> impl Iterator<Item = InstId> {
-    statements.iter().map_while(|statement| match statement {
-        Statement::Instruction(at) => Some(*at),
-        _ => None,
-    })
 }
 
 /// As `ld a, [a]` does. Its address is gone by the time of the call.

@@ -9,10 +9,10 @@ use ptx::cfg::is_terminator;
 use ptx::{Body, InstId, Opcode, Space, Type};
 use rustc_hash::FxHashMap;
 
-use super::Shadower;
 use super::flow;
 use super::forms::Forms;
 use super::shade::Shade;
+use super::{Mode, Shadower};
 use crate::rewrite::arithmetic::ZERO;
 use crate::rewrite::code::{compute, emit};
 
@@ -111,6 +111,9 @@ impl Shadower<'_, '_> {
 
     /// For an instruction that does not end its block: a copy of its guard's shade, if that only chooses values.
     pub fn doubt_guard(&mut self, at: InstId) -> Option<Shade> {
+        if matches!(self.tracker.mode, Mode::Quiet { .. }) {
+            return None;
+        }
         self.doubt(at).map(|guard| guard.saved(self.code()))
     }
 

@@ -7,11 +7,11 @@ use ptx::{InstId, Operand, Statement};
 use super::flow::{self, Form};
 use super::forms::{Forms, Setting};
 use super::shade::{Shade, repeated};
-use super::{Path, Shadower, Tracker, choices, frames, uses};
+use super::{Mode, Path, Shadower, Tracker, choices, frames, quiet, uses};
 use crate::layout::code::UNWRITTEN;
-use crate::rewrite::access;
 use crate::rewrite::function::Writer;
 use crate::rewrite::values::Values;
+use crate::rewrite::{access, target};
 
 /// The slow copies of segments double the shadow code, and the time to compile it. In a function with more
 /// instructions than this, they only make what they write defined.
@@ -40,7 +40,8 @@ impl<'a> Writer<'a> {
             choices,
             frames,
             shared: None,
-            only_defines: false,
+            stretches: (!target::is_debug(self.program.module, self.id)).then(|| quiet::Stretches::new(body, values)),
+            mode: Mode::Full,
         }));
         self.shadower(|shadower| {
             shadower.declare_shadows();
@@ -106,9 +107,15 @@ impl<'a> Writer<'a> {
     /// Writes the slow copy of a segment.
     pub fn in_slow_copy(&mut self, write: impl FnOnce(&mut Self)) {
         let is_large = self.body.instructions.len() > MOST_FOLLOWED_TWICE;
-        self.uninit.iter_mut().for_each(|tracker| tracker.only_defines = is_large);
+        self.in_mode(if is_large { Mode::Defining } else { Mode::Full }, write);
+    }
+
+    pub(super) fn in_mode(&mut self, mode: Mode, write: impl FnOnce(&mut Self)) {
+        if let Some(tracker) = &mut self.uninit {
+            tracker.mode = mode;
+        }
         write(self);
-        self.uninit.iter_mut().for_each(|tracker| tracker.only_defines = false);
+        self.uninit.iter_mut().for_each(|tracker| tracker.mode = Mode::Full);
     }
 
     /// Allows for the instruction's guard being undefined.

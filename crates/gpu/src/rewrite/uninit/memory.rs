@@ -83,9 +83,9 @@ impl Shadower<'_, '_> {
     /// The shades of the elements that an instruction stores, each cut to its size in memory.
     fn stored(&mut self, at: InstId, data: &Operand) -> Vec<Shade> {
         let bits = 8 * sizes(self.body.instruction(at)).0;
-        let stored = |element| match self.tracker.only_defines {
-            true => Shade::defined(bits),
-            false => self.shade_of(element, bits).narrowed(self.code(), bits),
+        let stored = |element| match self.follows_sources() {
+            true => self.shade_of(element, bits).narrowed(self.code(), bits),
+            false => Shade::defined(bits),
         };
         let shades: Vec<Shade> = data.elements().iter().map(stored).collect();
         shades.into_iter().map(|shade| self.use_stored(at, shade)).collect()

@@ -3,8 +3,8 @@
 //! A register that may be undefined, and whose definedness matters, has *shadow* registers beside it. [`forms`]
 //! decides which, and picks for each the cheapest of three forms: floating-point chains need one `or` for each
 //! operation, copies and sums keep memory's two bits for each byte, and only bit manipulation pays for exact masks.
-//! Memory's shadow is found by [`route`]. Nothing here branches on a shadow except to report, so lanes stay together.
-//! [`hooks`] is the way in.
+//! Memory's shadow is found by [`route`]. Lanes only part ways over a shadow to report; [`quiet`] branches for all of
+//! them at once. [`hooks`] is the way in.
 
 mod asynchronous;
 mod calls;
@@ -17,6 +17,7 @@ mod forms;
 mod frames;
 mod hooks;
 mod memory;
+mod quiet;
 mod route;
 mod rules;
 mod shade;
@@ -26,7 +27,7 @@ mod warp;
 
 use std::rc::Rc;
 
-use ptx::{Body, FunctionId, InstId, Module, Opcode, ParseError, Space};
+use ptx::{Body, FunctionId, InstId, Module, Opcode, ParseError, Space, Symbol};
 use rustc_hash::FxHashMap;
 
 pub use calls::{RECORD, with_record};
@@ -76,7 +77,21 @@ pub struct Tracker {
     choices: choices::Choices,
     frames: frames::Frames,
     shared: Option<SharedShadow>,
-    only_defines: bool,
+    /// `None` in debug code, where the time to compile matters more.
+    stretches: Option<quiet::Stretches>,
+    mode: Mode,
+}
+
+/// How much of the shadow code a copy of some instructions gets.
+#[derive(PartialEq)]
+enum Mode {
+    Full,
+    /// Its sources are known to be defined, and so are these shared variables.
+    Quiet {
+        swept: Vec<Symbol>,
+    },
+    /// It only makes what it writes defined.
+    Defining,
 }
 
 /// A writer together with its tracker.
@@ -128,6 +143,18 @@ impl Shadower<'_, '_> {
         &mut self.writer.code
     }
 
+    fn follows_sources(&self) -> bool {
+        self.tracker.mode == Mode::Full
+    }
+
+    fn follows_load(&self, at: InstId) -> bool {
+        match &self.tracker.mode {
+            Mode::Full => true,
+            Mode::Quiet { swept } => self.swept_variable(at).is_none_or(|(symbol, _)| !swept.contains(&symbol)),
+            Mode::Defining => false,
+        }
+    }
+
     fn only_computes(&self, at: InstId) -> bool {
         matches!(self.forms.flows[at.index()], Flow::Opaque | Flow::Copy | Flow::Compute(_))
             && !uses::addresses(self.body.instruction(at)).any(|(_, reg)| self.forms.is_followed(reg))
@@ -138,7 +165,7 @@ impl Shadower<'_, '_> {
         let instruction = self.body.instruction(at);
         let (guard, outputs) =
             (self.writer.printer.guard(instruction).to_string(), flow::outputs(self.body, instruction));
-        let is_wanted = !self.tracker.only_defines && outputs.iter().any(|&reg| self.forms.is_followed(reg));
+        let is_wanted = self.follows_sources() && outputs.iter().any(|&reg| self.forms.is_followed(reg));
         self.add_to_remainders(&guard, at);
         let results = match (self.forms.flows[at.index()], instruction.sources()) {
             (Flow::Compute(rule), _) if is_wanted => self.compute(instruction, rule),
@@ -155,13 +182,16 @@ impl Shadower<'_, '_> {
         let is_wanted = flow::outputs(self.body, instruction).iter().any(|&reg| self.forms.is_followed(reg));
         self.use_addresses(at);
         match self.forms.flows[at.index()] {
-            Flow::Load if is_wanted && !self.tracker.only_defines => return Some(self.locate(at, 1, path)),
+            Flow::Load if is_wanted && self.follows_load(at) => return Some(self.locate(at, 1, path)),
             Flow::Store => self.store(at, path),
             Flow::Atomic => self.atomic(at, path),
             Flow::Transfer => self.transfer(at, path),
             Flow::Barrier => {
                 self.use_barrier(at);
                 self.follow_computation(at);
+            }
+            Flow::Shuffle | Flow::Poll if matches!(self.tracker.mode, Mode::Quiet { .. }) => {
+                self.follow_computation(at)
             }
             Flow::Shuffle => self.shuffle(at, instruction),
             Flow::Poll => self.poll(instruction),

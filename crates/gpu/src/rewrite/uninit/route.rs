@@ -3,7 +3,7 @@
 //! | Memory | Shadow |
 //! |---|---|
 //! | That of a kernel's argument | At a base that the host appends, or none if the host knows it to be defined |
-//! | Other global memory | One load from the directory, which `device/shadow.h` describes |
+//! | Other global memory | One load from the directory, which `device/shadow.h` describes, unless it lies where all is defined |
 //! | Shared | In the annex |
 //! | The function's own frame | In an array beside it |
 //! | A parameter of a call | In the call's record |
@@ -18,6 +18,7 @@ use ptx::{InstId, Operand, Space, Symbol, Type};
 use super::calls::Slot;
 use super::{Path, Shadower};
 use crate::layout::{self, DIRECTORY_BITS, GRANULE_BITS, KEY_MARK, KEY_SHIFT, Tag};
+use crate::rewrite::arithmetic::under;
 use crate::rewrite::code::{compute, emit};
 use crate::rewrite::{HIDDEN, MODULE, access};
 
@@ -121,14 +122,20 @@ impl Shadower<'_, '_> {
     fn in_directory(&mut self, (ty, data, offset): (Type, String, i64)) -> Inline {
         // The device heap's entries are made while kernels run.
         let caching = if self.writer.program.features.malloc { "cg" } else { "nc" };
-        let code = self.code();
+        let (is_kernel, code) = (self.writer.function.is_kernel, self.code());
         let address = code.offset(ty, &data, offset);
         let [low, high] = code.halves(&address);
         let granule = compute!(code, Type::B32, "shf.r.wrap.b32", "{low}, {high}, {GRANULE_BITS}");
         let slot = code.field(&granule, 0, DIRECTORY_BITS);
         let table = compute!(code, Type::B64, "ld.const.u64", "[{MODULE}+{}]", offset_of!(layout::Module, directory));
-        let entry = compute!(code, Type::B64, "mad.wide.u32", "{slot}, 8, {table}");
-        let entry = compute!(code, Type::B64, "ld.global.{caching}.u64", "[{entry}]");
+        let place = compute!(code, Type::B64, "mad.wide.u32", "{slot}, 8, {table}");
+        let may_be_unclean = is_kernel.then(|| {
+            let [first, count] = [8, 12].map(|at| compute!(code, Type::B32, "ld.param.b32", "[{HIDDEN}+{at}]"));
+            let distance = code.subtract(Type::B32, &granule, &first);
+            code.compare("lt", Type::B32, &distance, &count)
+        });
+        let entry = compute!(code, Type::B64, "mov.b64", "0");
+        emit!(code, "{}ld.global.{caching}.u64 {entry}, [{place}]", under(may_be_unclean.as_deref()));
         let [entry_low, entry_high] = code.halves(&entry);
         let key = compute!(code, Type::B32, "shr.u32", "{high}, {}", GRANULE_BITS + DIRECTORY_BITS - 32);
         let key = compute!(code, Type::B32, "mad.lo.u32", "{key}, {}, {}", 1 << (KEY_SHIFT - 32), KEY_MARK >> 32);

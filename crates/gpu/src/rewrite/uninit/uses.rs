@@ -91,7 +91,7 @@ impl Shadower<'_, '_> {
             let mut earlier = uses.pending.iter().flat_map(|own| &own.bases);
             let is_repeated =
                 uses.definitions[reg.index()].is_some() && earlier.any(|&(other, base)| base == reg && other < at);
-            if !self.forms.is_followed(reg) || is_repeated || self.tracker.only_defines {
+            if !self.forms.is_followed(reg) || is_repeated || !self.follows_sources() {
                 continue;
             }
             let shade = self.shade(reg);
