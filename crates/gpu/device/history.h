@@ -38,7 +38,7 @@ constexpr u32 VIEW_WORDS = 1 << 27, BARRIER_WORD = 1 << 28, DIVERGED_WORD = BARR
 
 INLINE Record joined(u64 low, u64 high) { return {u32(low), u32(low >> 32), u32(high), u32(high >> 32)}; }
 
-// A record travels in two halves. Mixing it all into the key makes a torn one look like that of another address.
+// A record may travel in two halves. Mixing it all into the key makes a torn one look like that of another address.
 INLINE Record sealed(Record record) {
   u32 mix = record.thread * 0x9E3779B1u + record.when * 0x85EBCA6Bu + record.what * 0xC2B2AE35u;
   record.key ^= mix ^ mix >> 16;
@@ -62,10 +62,18 @@ INLINE void store(Record* slot, Record record) {
                : "memory");
 }
 
+// One exchange cannot tear, but takes sm_90. `src/rewrite/runtime.rs` picks a form by the comments.
 INLINE Record swap(Record* slot, Record record) {
   record = sealed(record);
-  u64 low = atomicExch((u64*)slot, record.low());
-  return sealed(joined(low, atomicExch((u64*)slot + 1, record.high())));
+  u64 low, high;
+  asm volatile(
+      "/*if wide { .reg .b128 whole; mov.b128 whole, {%2, %3}; atom.global.exch.b128 whole, [%4], whole;"
+      " mov.b128 {%0, %1}, whole; } else*/"
+      " atom.global.exch.b64 %0, [%4], %2; atom.global.exch.b64 %1, [%4+8], %3; /*end*/"
+      : "=l"(low), "=l"(high)
+      : "l"(record.low()), "l"(record.high()), "l"(slot)
+      : "memory");
+  return sealed(joined(low, high));
 }
 
 // For a cell of shared memory: whether both records are of one word of one block.

@@ -75,9 +75,9 @@ INLINE Record write_word(const Visit& visit, Cell cell, Shape shape) {
   visit.displace(writer);
   if (shape.is(NO_READERS)) return writer;
   Record reader = load(cell.in(READER));
-  // A word has a second reader only once it has had a first.
-  if (visit.is_of_this_word(reader) & (reader.bytes() != 0) & !visit.is_suspect(reader))
-    reader = load(cell.in(SECOND_READER));
+  // A word has a second reader only once it has had a first. Warps that read together may have torn that one.
+  bool was_read = visit.is_shared ? reader.block() == visit.own.block() : visit.is_of_this_word(reader);
+  if (was_read & (reader.bytes() != 0) & !visit.is_suspect(reader)) reader = load(cell.in(SECOND_READER));
   return visit.is_suspect(reader) ? reader : writer;
 }
 

@@ -85,6 +85,20 @@ fn the_assembler_accepts_every_kernel() {
 }
 
 #[test]
+fn records_are_exchanged_whole_where_the_target_can() {
+    let exchanges = |version: &str, target: &str| {
+        let text = format!(
+            ".version {version}\n.target {target}\n.address_size 64\n
+            .entry k() {{ .reg .b64 a; .reg .b32 r; ld.global.u32 r, [a]; st.global.u32 [a+4], r; }}"
+        );
+        let text = rewrite_with(text, Checks::ALL).unwrap().text;
+        ["exch.b128", "exch.b64"].map(|form| text.contains(form))
+    };
+    assert_eq!(exchanges("8.3", "sm_90"), [true, false]);
+    assert_eq!([exchanges("8.2", "sm_90"), exchanges("8.3", "sm_80")], [[false, true]; 2]);
+}
+
+#[test]
 fn only_the_routines_that_are_called_are_included() {
     let has = |name, routine: &str| kernel(name).text.contains(routine);
     assert!(has("handed", "__wg_resolve") && !has("merged", "__wg_resolve") && !has("handed", "malloc"));

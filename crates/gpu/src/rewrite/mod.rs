@@ -124,6 +124,7 @@ pub struct Rewritten {
 /// What the functions of one module need to know about each other.
 struct Program<'a> {
     module: &'a Module,
+    runtime: &'static Module,
     plans: FxHashMap<FunctionId, Plan>,
     address_taken: FxHashSet<FunctionId>,
     callers: Callers,
@@ -213,7 +214,7 @@ pub fn rewrite(request: &Request) -> Result<Rewritten, Error> {
     text.extend(shared.iter().map(shared::Shared::declaration));
     text.extend(program.annex.iter().map(Annex::declaration));
     text.extend(program.survey.iter().map(Survey::declarations));
-    text += &runtime::needed_by(&code, &listed, &features, program.annex.as_ref())?;
+    text += &runtime::needed_by(program.runtime, &code, &listed, &features, program.annex.as_ref())?;
     text += &code;
     if !request.functions.is_empty() {
         let names = print::commas(request.functions.iter().map(|&id| &module.function(id).name));
@@ -308,7 +309,20 @@ impl<'a> Program<'a> {
             checks.uninit.then(|| uninit::Plans::new(module, &plans, features, annex.is_some())).transpose()?;
         let survey = checks.race.then(|| Survey::new(module, reachable, &plans, request.coverage)).transpose()?;
         let (address_taken, can_halt) = (reachable.address_taken.clone(), request.can_halt);
-        Ok(Program { module, plans, address_taken, callers, checks, can_halt, features, annex, uninit, survey })
+        let runtime = runtime::parsed(request.target.has_wide_atomics(module))?;
+        Ok(Program {
+            module,
+            runtime,
+            plans,
+            address_taken,
+            callers,
+            checks,
+            can_halt,
+            features,
+            annex,
+            uninit,
+            survey,
+        })
     }
 }
 

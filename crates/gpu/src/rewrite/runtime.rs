@@ -10,20 +10,27 @@ use super::code::{Argument, Code, compute, emit};
 use super::features::Features;
 use super::shared::{self, Shared};
 
-static RUNTIME: LazyLock<Result<Module, ParseError>> =
-    LazyLock::new(|| Module::parse(include_str!("../../device/runtime.ptx").to_owned()));
+const TEXT: &str = include_str!("../../device/runtime.ptx");
+static NARROW: LazyLock<Result<Module, ParseError>> = LazyLock::new(|| Module::parse(TEXT.to_owned()));
+static WIDE: LazyLock<Result<Module, ParseError>> =
+    LazyLock::new(|| Module::parse(TEXT.replace("/*if wide", "").replace("else*/", "/*").replace("/*end*/", "*/")));
 
 /// The size of the driver's workspace for grid-wide barriers is not published. This is a generous bound.
 const WORKSPACE_BYTES: u32 = 4096;
 
+/// A wide one exchanges 16 bytes in one step.
+pub fn parsed(is_wide: bool) -> Result<&'static Module, ParseError> {
+    if is_wide { &WIDE } else { &NARROW }.as_ref().map_err(Clone::clone)
+}
+
 /// The routines that `code` calls, and all that they need but for the system calls.
 pub fn needed_by(
+    runtime: &Module,
     code: &str,
     listed: &[&Shared],
     features: &Features,
     annex: Option<&Annex>,
 ) -> Result<String, ParseError> {
-    let runtime = RUNTIME.as_ref().map_err(Clone::clone)?;
     let is_named = |function: &&Function| function.is_defined() && code.contains(&function.name);
     let roots = runtime.functions.iter().filter(is_named).filter_map(|function| runtime.lookup(&function.name));
     let (mut declarations, mut definitions) = (String::new(), String::new());
@@ -59,8 +66,8 @@ pub fn needed_by(
 }
 
 /// Writes the body of a routine that has no result in place of a call, which the assembler would not inline.
-pub fn inline(code: &mut Code, routine: &str, arguments: &[Argument]) {
-    let found = RUNTIME.as_ref().ok().and_then(|runtime| match runtime.lookup(routine)? {
+pub fn inline(runtime: &Module, code: &mut Code, routine: &str, arguments: &[Argument]) {
+    let found = runtime.lookup(routine).and_then(|symbol| match symbol {
         Symbol::Function(id) => Some(Printer { module: runtime, body: runtime.body(id).ok()? }),
         _ => None,
     });

@@ -19,13 +19,22 @@ const OLDEST_TARGET: u32 = 50;
 const ACTIVE_MASK: (u32, u32) = (6, 2);
 /// The first version that allows more than 4 KiB of kernel parameters.
 const LARGE_PARAMETERS: (u32, u32) = (8, 1);
+/// The first version with `atom.b128`.
+const WIDE_ATOMICS: (u32, u32) = (8, 3);
 
 impl Target {
+    pub fn has_wide_atomics(self, module: &Module) -> bool {
+        module.arch().min(self.arch) >= 90 && self.version_of(module) >= WIDE_ATOMICS
+    }
+
+    fn version_of(self, module: &Module) -> (u32, u32) {
+        module.units.iter().map(|unit| unit.version).max().unwrap_or_default().min(self.newest_ptx())
+    }
+
     /// PTX for an older device keeps its target, and with it its meaning. Newer PTX is retargeted.
     pub fn header(self, module: &Module, parameter_bytes: usize, unoptimised: bool) -> String {
-        let own = module.units.iter().map(|unit| unit.version).max().unwrap_or_default();
-        let wanted = own.max(if parameter_bytes > 4096 { LARGE_PARAMETERS } else { ACTIVE_MASK });
-        let (major, minor) = wanted.min(self.newest_ptx());
+        let needed = if parameter_bytes > 4096 { LARGE_PARAMETERS } else { ACTIVE_MASK };
+        let (major, minor) = self.version_of(module).max(needed.min(self.newest_ptx()));
         let arch = module.arch().max(OLDEST_TARGET).min(self.arch);
         let mut words = module.units.iter().flat_map(|unit| &unit.target);
         let suffix =

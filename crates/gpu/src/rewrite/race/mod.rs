@@ -53,7 +53,7 @@ pub fn risky_pairs(module: &Module, kernel: FunctionId) -> Result<Vec<ArgumentPa
 
 /// The module of the kernel that plays a transfer's part.
 pub fn marker() -> Result<String, Error> {
-    let routines = runtime::needed_by(MARK, &[], &Features::default(), None)?;
+    let routines = runtime::needed_by(runtime::parsed(false)?, MARK, &[], &Features::default(), None)?;
     Ok(format!(".version 6.4\n.target sm_70\n.address_size 64\n{}{routines}", super::module_declaration()))
 }
 

@@ -128,7 +128,7 @@ impl<'a> Writer<'a> {
     fn touch(&mut self, routine: &str, arguments: &[Argument]) {
         match self.survey().map_or(0, |survey| survey.watches.len()) {
             _ if self.is_compact => self.code.call(routine, arguments, &[]),
-            ..=MOST_INLINE => runtime::inline(&mut self.code, routine, arguments),
+            ..=MOST_INLINE => runtime::inline(self.program.runtime, &mut self.code, routine, arguments),
             _ => self.code.call_directly(routine, arguments),
         }
     }
