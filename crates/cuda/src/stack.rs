@@ -31,6 +31,9 @@ struct Memo {
     stack: Stack,
 }
 
+/// The real path of each binary, by its bias and the path that it was loaded by.
+type Paths = FxHashMap<(usize, String), String>;
+
 struct Stacks {
     memos: FxHashMap<usize, Vec<Memo>>,
     interned: FxHashMap<Vec<usize>, Stack>,
@@ -118,6 +121,10 @@ pub struct Binary {
 }
 
 impl Binary {
+    fn is_ours(&self) -> bool {
+        self.holds(capture as fn() -> Stack as usize)
+    }
+
     pub fn holds(&self, address: usize) -> bool {
         self.code.iter().any(|segment| segment.contains(&address))
     }
@@ -130,12 +137,16 @@ pub fn is_named(path: &str, beginnings: &[&str]) -> bool {
 }
 
 pub fn frames(addresses: &[usize]) -> Stack {
-    let binaries = binaries();
+    static PATHS: Mutex<Paths> = Mutex::new(Paths::with_hasher(FxBuildHasher));
+    // Nobody waits for the lock, since its holder may be a thread that a forked child lacks.
+    let (binaries, mut known, mut fresh) = (binaries(), PATHS.try_lock(), Paths::default());
+    let paths = known.as_deref_mut().unwrap_or(&mut fresh);
     let frame = |&address: &usize| {
         let binary = binaries.iter().find(|binary| binary.holds(address))?;
         // The command line reads the file from another working directory, and as another process.
-        let path =
-            std::fs::canonicalize(&binary.path).map_or(binary.path.clone(), |path| path.to_string_lossy().into());
+        let resolve = || std::fs::canonicalize(&binary.path).map(|path| path.to_string_lossy().into_owned());
+        let key = (binary.bias, binary.path.clone());
+        let path = paths.entry(key).or_insert_with(|| resolve().unwrap_or(binary.path.clone())).clone();
         // The entry that the program has called tells which construct of OpenMP it is in.
         let function = crate::openmp::is_runtime(&path).then(|| place(address)?.1).flatten().unwrap_or_default();
         Some(Frame { function, ..Frame::host(path, (address - binary.bias) as u64) })
@@ -157,6 +168,23 @@ pub fn place(code: usize) -> Option<(String, Option<String>)> {
 
 /// All but this library.
 pub fn binaries() -> Vec<Binary> {
+    let mut binaries = all_binaries();
+    // In unit tests this code is the program.
+    binaries.retain(|binary| cfg!(test) || !binary.is_ours());
+    binaries
+}
+
+/// Maps all of this library's code in one go. A first launch would otherwise spend half its time on page faults.
+pub fn map_own_code() {
+    const PAGE: usize = 64 << 10;
+    for code in all_binaries().iter().filter(|binary| binary.is_ours()).flat_map(|binary| &binary.code) {
+        let start = code.start.next_multiple_of(PAGE);
+        // SAFETY: the advice changes no byte. An older kernel refuses it, which only costs time.
+        unsafe { libc::madvise(start as *mut c_void, code.end.saturating_sub(start), libc::MADV_POPULATE_READ) };
+    }
+}
+
+fn all_binaries() -> Vec<Binary> {
     unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, binaries: *mut c_void) -> c_int {
         // SAFETY: the loader describes one object, with its name and program headers; `binaries` is the vector below.
         let (bias, name, headers, binaries) = unsafe {
@@ -175,8 +203,6 @@ pub fn binaries() -> Vec<Binary> {
     let mut binaries: Vec<Binary> = Vec::new();
     // SAFETY: `visit` gets back the vector that it is given here.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut binaries).cast()) };
-    // In unit tests this code is the program.
-    binaries.retain(|binary| cfg!(test) || !binary.holds(capture as fn() -> Stack as usize));
     binaries
 }
 

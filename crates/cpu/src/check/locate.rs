@@ -249,20 +249,26 @@ impl Locator {
         let signed = |bits: u64| if class == Class::Narrow { i64::from(bits as i32) as u64 } else { bits };
         let rule = Affine { base: 0, step: signed(affine.step), jump: signed(affine.jump), ..affine };
         let index = STAMPED + owner_index(rule.step << 24 ^ rule.jump) % RULED;
-        (self.spreads[index].rule == rule || self.follow(rule, index)).then_some(index)
+        if self.spreads[index].rule == rule { Some(index) } else { self.follow(rule, index) }
     }
 
+    /// A new rule takes the place of the oldest, and its `own` if that is unused.
     #[inline(never)]
-    fn follow(&mut self, rule: Affine, index: usize) -> bool {
-        if [rule.step, rule.jump].iter().any(|&bits| (bits as i64).unsigned_abs() >= (1 << 30) / LANES as u64) {
-            return false;
+    fn follow(&mut self, rule: Affine, own: usize) -> Option<usize> {
+        let places = STAMPED..STAMPED + RULED;
+        if let Some(index) = places.clone().find(|&index| self.spreads[index].rule == rule) {
+            return Some(index);
         }
+        if [rule.step, rule.jump].iter().any(|&bits| (bits as i64).unsigned_abs() >= (1 << 30) / LANES as u64) {
+            return None;
+        }
+        let index = places.min_by_key(|&index| (self.spreads[index].stamp, index != own))?;
         self.stamps += 1;
         let (spread, (lowest, highest)) = (&mut self.spreads[index], rule.range());
         spread.offsets.as_flattened_mut().iter_mut().zip(0..).for_each(|(offset, lane)| *offset = rule.at(lane) as i32);
         (spread.rule, spread.stamp, spread.bits) = (rule, self.stamps, (rule.step | rule.jump) as i32);
         (spread.lowest, spread.highest) = (lowest as i32, highest as i32);
-        true
+        Some(index)
     }
 }
 

@@ -90,8 +90,10 @@ fn shared_add(operation: Operation) -> Handler {
         race::strong(cx, &operation.site, &located, op, None);
         let addends = cx.registers.rows::<u32>(op.ins[2], 0);
         let rows = op.outs.first().map(|&out| cx.begin::<u32>(out, 0));
+        let mut unwanted = [0; 32];
         for (warp, _) in warps(cx.mask) {
-            let (addends, mut old) = (cx.registers.row::<u32>(addends, warp), [0u32; 32]);
+            let addends = *cx.registers.row::<u32>(addends, warp);
+            let old = rows.map_or(&mut unwanted, |rows| cx.registers.row_mut::<u32>(rows, warp));
             located.for_each_lane_unrolled(
                 &cx.worker.locator,
                 warp,
@@ -101,7 +103,6 @@ fn shared_add(operation: Operation) -> Handler {
                     place.write(old[lane].wrapping_add(addends[lane]));
                 },
             );
-            rows.inspect(|&rows| *cx.registers.row_mut(rows, warp) = old);
         }
         if let Some(rows) = rows {
             cx.commit::<u32>(op.outs[0], rows);

@@ -26,9 +26,25 @@ fn is_watched(cx: &Cx, site: &Site) -> bool {
 #[inline(always)]
 pub fn load(cx: &mut Cx, site: &Site, located: &Located, op: &Op) {
     if is_watched(cx, site) {
-        check(cx, site, located, op.ins[1], op.instruction, None);
+        if !skips_read(cx, located) {
+            check(cx, site, located, op.ins[1], op.instruction, None);
+        }
         signals::acquire(cx, site, located, op.instruction);
     }
+}
+
+/// What [`check`] comes to for most reads: they are of one object in global memory, which nothing may be writing.
+#[inline(always)]
+fn skips_read(cx: &Cx, located: &Located) -> bool {
+    let (Some(races), Some(Watch::Global(history))) = (&cx.launch.races, located.object().map(|own| &own.watch)) else {
+        return false;
+    };
+    let may_matter = races.writes_anywhere || races.keeps_footprint || cx.cluster.races.copies.any();
+    let skips = !may_matter && !history.may_be_written_in(cx.launch.number);
+    if skips {
+        history.skip_read(cx.launch.number);
+    }
+    skips
 }
 
 /// For a weak read that fills no register by itself.
@@ -61,6 +77,7 @@ pub fn store(cx: &mut Cx, site: &Site, located: &Located, op: &Op) {
 /// Checks and makes a weak store of each lane's bytes, which lie `stride` apart.
 pub fn store_bytes(cx: &mut Cx, site: &Site, located: &Located, tag: Value, at: InstId, bytes: &[u8], stride: usize) {
     let (activity, own) = (&mut cx.block.races.activity, |lane: usize| &bytes[lane * stride..][..site.size as usize]);
+    activity.has_changed |= !activity.has_waited;
     for (warp, _) in warps(located.allowed) {
         if activity.has_changed {
             break;

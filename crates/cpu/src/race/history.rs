@@ -185,9 +185,9 @@ impl Lines for Cursor<'_> {
     }
 
     #[inline(always)]
-    fn touch_whole(&mut self, number: usize, judge: &Judge, record: impl FnOnce() -> Option<Record>) -> bool {
+    fn touch_whole(&mut self, number: usize, judge: &Judge, record: impl FnOnce(bool) -> Option<Record>) -> bool {
         let (page, index) = (self.page(number / PAGE, judge.epoch), number % PAGE);
-        let Some(new) = record() else { return false };
+        let Some(new) = record((page.simple | page.detailed) >> index & 1 == 0) else { return false };
         let replaces = |old: &Record| old.has_threads_of(&new) && new.kind().covers(old.kind());
         if page.detailed >> index & 1 != 0 || page.simple >> index & 1 != 0 && !replaces(&page.records[index]) {
             return page.line(index).touch_whole(judge, new);

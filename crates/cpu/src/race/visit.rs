@@ -61,10 +61,11 @@ pub trait Lines {
     /// No other core touches the line or its bytes until the next call.
     fn line(&mut self, number: usize, epoch: u64) -> &mut Line;
 
-    /// See [`Line::touch_whole`]. `record` says what to record, once the line is held.
+    /// See [`Line::touch_whole`]. `record` says what to record, once the line is held. It is told if that is known to
+    /// be untouched.
     #[inline(always)]
-    fn touch_whole(&mut self, number: usize, judge: &Judge, record: impl FnOnce() -> Option<Record>) -> bool {
-        record().is_some_and(|record| self.line(number, judge.epoch).touch_whole(judge, record))
+    fn touch_whole(&mut self, number: usize, judge: &Judge, record: impl FnOnce(bool) -> Option<Record>) -> bool {
+        record(false).is_some_and(|record| self.line(number, judge.epoch).touch_whole(judge, record))
     }
 }
 
@@ -120,9 +121,9 @@ impl Visit<'_, '_, '_> {
                 offset / LINE,
                 judge,
                 #[inline(always)]
-                || match bytes {
-                    Some(bytes) if judge.spares_silent && keeps_any(place, bytes, size) => None,
-                    _ => Some(record.only(lanes)),
+                |is_untouched| match bytes.filter(|_| judge.spares_silent).map(|bytes| kept(place, bytes, size)) {
+                    None | Some(0) => Some(record.only(lanes)),
+                    Some(kept) => (is_untouched && kept == count).then(|| record.only(lanes).with(Kind::SILENT)),
                 },
             );
             if !is_done {
@@ -224,14 +225,15 @@ impl Visit<'_, '_, '_> {
     }
 }
 
-/// Whether storing a line's bytes leaves any of its elements as it is.
+/// How many of a line's elements a store of these bytes leaves as they are.
 #[inline(always)]
-fn keeps_any(place: Checked, bytes: &[u8], size: usize) -> bool {
+fn kept(place: Checked, bytes: &[u8], size: usize) -> usize {
     let (old, new) = (place.read::<[u32; 32]>(), bytemuck::pod_read_unaligned::<[u32; 32]>(bytes));
     let same = ballot(|word| old[word] == new[word]);
-    match size {
-        4 => same != 0,
-        8 => same & same >> 1 & 0x5555_5555 != 0,
-        _ => same & same >> 1 & same >> 2 & same >> 3 & 0x1111_1111 != 0,
-    }
+    let elements = match size {
+        4 => same,
+        8 => same & same >> 1 & 0x5555_5555,
+        _ => same & same >> 1 & same >> 2 & same >> 3 & 0x1111_1111,
+    };
+    elements.count_ones() as usize
 }

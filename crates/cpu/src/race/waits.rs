@@ -48,6 +48,8 @@ impl Arrivals {
 pub struct Activity {
     /// It has changed memory that others can see.
     pub has_changed: bool,
+    /// Some turn of it has ended in a poll. Until then, any store counts as a change.
+    pub has_waited: bool,
     pub has_read_clock: bool,
     has_polled: bool,
     /// Its future depends on more than its registers: on local memory, or on the time.

@@ -107,6 +107,9 @@ impl Core {
             let turns: Vec<_> = resident.parts().filter(|_| is_observed).map(|(block, _)| Some(block.index)).collect();
             let status = resident.run(launch, &mut self.worker)?;
             let has_progressed = resident.activities().fold(false, |any, activity| any | activity.take_progress());
+            if status == Status::Polling {
+                resident.activities().for_each(|activity| activity.has_waited = true);
+            }
             let is_quiet = !has_progressed && status == Status::Polling && is_exhausted;
             if status != Status::Polling || !launch.has_faults() {
                 waiting_since = None;

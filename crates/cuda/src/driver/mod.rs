@@ -88,6 +88,7 @@ static ARCH: OnceLock<u32> = OnceLock::new();
 pub static DEVICE: LazyLock<cpu::Device> = LazyLock::new(|| {
     let options = cpu::Options { checks: checks(), arch: arch(), seed: process::settings().seed };
     let device = process::without_signals(|| cpu::Device::observed(options, crate::debugger::observer()));
+    crate::stack::map_own_code();
     device.set_padding(process::settings().scope.padding);
     device
 });
