@@ -134,6 +134,9 @@ impl Faults {
 
     /// In an order that does not depend on the schedule: that of the program's text.
     pub fn finish(self, origins: &Mutex<Origins>) -> Vec<Fault> {
+        if self.tallies.is_empty() {
+            return Vec::new();
+        }
         let mut all: Vec<_> = self.without_consequences(origins).tallies.into_iter().collect();
         all.sort_by_cached_key(|((calls, _), tally)| {
             (calls.iter().rev().copied().collect::<Vec<_>>(), tally.fault.thread, tally.first)

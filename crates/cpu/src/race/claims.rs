@@ -135,9 +135,13 @@ fn claim_together<const N: usize>(
 
 #[inline(always)]
 fn claim_in_order<const N: usize>(cells: &mut [u32], own: u32) -> Option<()> {
-    let mut any = 0;
-    for (index, cell) in (0u32..).zip(&mut cells[..32 * N]) {
-        let (new, conflicts) = claim(*cell, own | (index / N as u32) << 6);
+    let (cells, mut is_fresh, mut any) = (&mut cells[..32 * N], true, 0);
+    for cell in &*cells {
+        is_fresh &= (cell ^ own) & ROUND != 0;
+    }
+    for (index, cell) in (0u32..).zip(cells) {
+        let own = own | (index / N as u32) << 6;
+        let (new, conflicts) = if is_fresh { (own, false) } else { claim(*cell, own) };
         (*cell, any) = (new, any | u32::from(conflicts));
     }
     (any == 0).then_some(())

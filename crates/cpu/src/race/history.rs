@@ -147,6 +147,13 @@ impl Page {
         Page { epoch: 0, simple: 0, detailed: 0, records, lines: Vec::new() }
     }
 
+    /// Whether an access to a whole line can stand for all that the line holds.
+    #[inline(always)]
+    fn gives_way(&self, index: usize, new: &Record) -> bool {
+        let replaces = |old: &Record| old.has_threads_of(new) && new.kind().covers(old.kind());
+        self.detailed >> index & 1 == 0 && (self.simple >> index & 1 == 0 || replaces(&self.records[index]))
+    }
+
     #[inline(always)]
     fn line(&mut self, index: usize) -> &mut Line {
         if self.detailed >> index & 1 == 0 {
@@ -188,12 +195,24 @@ impl Lines for Cursor<'_> {
     fn touch_whole(&mut self, number: usize, judge: &Judge, record: impl FnOnce(bool) -> Option<Record>) -> bool {
         let (page, index) = (self.page(number / PAGE, judge.epoch), number % PAGE);
         let Some(new) = record((page.simple | page.detailed) >> index & 1 == 0) else { return false };
-        let replaces = |old: &Record| old.has_threads_of(&new) && new.kind().covers(old.kind());
-        if page.detailed >> index & 1 != 0 || page.simple >> index & 1 != 0 && !replaces(&page.records[index]) {
+        if !page.gives_way(index, &new) {
             return page.line(index).touch_whole(judge, new);
         }
         page.simple |= 1 << index;
         page.records[index] = new;
         true
+    }
+
+    #[inline(always)]
+    fn replace<const N: usize>(&mut self, first: usize, epoch: u64, records: [Record; N]) -> bool {
+        let (page, start) = (self.page(first / PAGE, epoch), first % PAGE);
+        let all = !(u32::MAX << N) << start;
+        let is_untouched = (page.simple | page.detailed) & all == 0;
+        let fits = start + N <= PAGE && (is_untouched || (0..N).all(|at| page.gives_way(start + at, &records[at])));
+        if fits {
+            page.simple |= all;
+            page.records[start..start + N].copy_from_slice(&records);
+        }
+        fits
     }
 }

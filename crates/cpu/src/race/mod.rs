@@ -10,8 +10,9 @@
 //!   once threads synchronise in other ways, and then share their structure (`order`, `clock`).
 //! - An access is forgotten when another stands for it, and a warp's access to 128 bytes in a row is one record (`line`).
 //! - Reads of an object that the kernel cannot write are not recorded, and neither is a barrier interval in which a
-//!   shared variable can be seen more cheaply to have no race (`access`, `shared`, `claims`). Where the kernel's text does not
-//!   say what it writes, reads of what it has not written yet are recorded only for a while, and a later write is a gap.
+//!   shared variable can be seen more cheaply to have no race (`access`, `shared`, `territories`, `claims`). Where
+//!   the kernel's text does not say what it writes, reads of what it has not written yet are recorded only for a while,
+//!   and a later write is a gap.
 //!
 //! It departs from the model where correct programs do, and always towards silence. Those rules are in `record`, `line`,
 //! `order`, `verdict` and `contests`.
@@ -31,6 +32,7 @@ mod record;
 mod shared;
 mod signals;
 mod streams;
+mod territories;
 mod traits;
 mod verdict;
 mod visit;

@@ -1,13 +1,14 @@
 //! The lines of a cluster's shared memory. With one block, a barrier of all its threads makes them out of date.
 //!
 //! While a variable has only been read since the last barrier, or only been updated atomically, there can be no race
-//! on it. Nor is there one while its [`Claims`] hold. Such accesses are just listed, and reach the lines only if that
-//! changes before the next barrier.
+//! on it. Nor is there one while its [`Territories`] or its [`Claims`] hold. Such accesses are just listed, and reach
+//! the lines only if that changes before the next barrier.
 
 use super::claims::{Claims, coarsest};
 use super::line::{Judge, LARGEST_CELL, LINE, Line};
 use super::order::{Floors, Order};
 use super::record::{Kind, Record};
+use super::territories::Territories;
 use super::visit::{Lanes, Places, Visit};
 use crate::run::LANES;
 use crate::run::simd::shared;
@@ -24,6 +25,7 @@ enum Use {
     Untouched,
     Read,
     Atomic,
+    Apart,
     Claimed,
     /// Its accesses go to the lines.
     Recorded,
@@ -47,6 +49,7 @@ struct Variable {
     listed: Vec<Listed>,
     /// Each with its stamp.
     offsets: Vec<(u64, [i32; LANES])>,
+    territories: Territories,
     claims: Claims,
     lines: Vec<Line>,
 }
@@ -101,7 +104,10 @@ impl SharedHistory {
         }
         if usage != Use::Claimed && (variable.usage == Use::Untouched || variable.usage == usage) {
             variable.usage = usage;
-        } else if !order.peers.is_empty() || !variable.claim(size, record.kind(), lanes, places, floors) {
+        } else if !order.peers.is_empty()
+            || !(variable.usage != Use::Claimed && variable.keep_apart(record.kind(), lanes, places, floors)
+                || variable.claim(size, record.kind(), lanes, places, floors))
+        {
             return false;
         }
         let offsets = places.offsets.map(|(stamp, offsets)| {
@@ -138,6 +144,23 @@ impl Listed {
 }
 
 impl Variable {
+    /// Says whether the territories hold with one more access. They start from the list if they are new.
+    #[inline(always)]
+    fn keep_apart(&mut self, kind: Kind, lanes: Lanes, places: &Places, floors: Floors) -> bool {
+        let Variable { usage, listed, offsets, territories, .. } = self;
+        let is_new = std::mem::replace(usage, Use::Apart) != Use::Apart;
+        if is_new {
+            territories.clear();
+        }
+        let mut add = |kind: Kind, lanes, places: &Places, floors: Floors| {
+            let territories = &mut *territories;
+            shared!(territories.add(kind.contains(Kind::WRITES), lanes, places, floors.warps))
+        };
+        let mut earlier = listed.iter().take(if is_new { usize::MAX } else { 0 });
+        earlier.all(|own| add(own.record.kind(), own.lanes, &own.places(offsets), own.floors))
+            && add(kind, lanes, places, floors)
+    }
+
     /// Says whether the claims hold with one more access. They start from the list if they are new, or too coarse.
     #[inline(always)]
     fn claim(&mut self, size: usize, kind: Kind, lanes: Lanes, places: &Places, floors: Floors) -> bool {

@@ -36,7 +36,7 @@ impl Places<'_> {
         let Some((_, offsets)) = self.offsets else { return self.step == step };
         let (row, mut differing) = (&offsets.as_chunks::<32>().0[warp], 0);
         for lane in 0..32 {
-            differing |= row[lane] ^ row[0].wrapping_add((lane * step) as i32);
+            differing |= row[lane] ^ row[0].wrapping_add(lane.wrapping_mul(step) as i32);
         }
         differing == 0
     }
@@ -67,6 +67,12 @@ pub trait Lines {
     fn touch_whole(&mut self, number: usize, judge: &Judge, record: impl FnOnce(bool) -> Option<Record>) -> bool {
         record(false).is_some_and(|record| self.line(number, judge.epoch).touch_whole(judge, record))
     }
+
+    /// Gives `N` lines from `first` on a record each, if none holds one that must stay or be judged. They are then held.
+    #[inline(always)]
+    fn replace<const N: usize>(&mut self, _first: usize, _epoch: u64, _records: [Record; N]) -> bool {
+        false
+    }
 }
 
 impl Lines for &mut [Line] {
@@ -90,16 +96,26 @@ impl Visit<'_, '_, '_> {
     #[inline(always)]
     pub fn run(mut self, mut lines: impl Lines) {
         let (size, kind) = (self.lanes.size, self.record.kind());
+        if size == 4 && self.lanes.mask == Mask::MAX && !kind.contains(Kind::STRONG) && self.whole_gang(&mut lines) {
+            return;
+        }
         for (warp, mut active) in warps(self.lanes.mask) {
             let record = self.record.by(self.lanes.gang * WARPS + warp, active);
             let first = self.places.at(32 * warp + active.trailing_zeros() as usize);
             if active == u32::MAX && matches!(size, 4 | 8 | 16) && !kind.contains(Kind::STRONG) {
                 if first.is_multiple_of(LINE) && self.places.has_step(warp, size) {
-                    active = self.whole_lines(&mut lines, record, warp, first);
+                    active = match size {
+                        4 => self.whole_lines::<4>(&mut lines, record, warp, first),
+                        8 => self.whole_lines::<8>(&mut lines, record, warp, first),
+                        _ => self.whole_lines::<16>(&mut lines, record, warp, first),
+                    };
                 } else if !kind.contains(Kind::WRITES) && self.places.has_step(warp, 0) && first.is_multiple_of(size) {
                     let line = lines.line(first / LINE, self.judge.epoch);
                     active = if line.touch_together(self.judge, record, first % LINE, size) { 0 } else { active };
                 }
+            }
+            if active == 0 {
+                continue;
             }
             if size <= LARGEST_CELL && size.is_power_of_two() {
                 self.each_lane(&mut lines, record, warp, active)
@@ -109,19 +125,42 @@ impl Visit<'_, '_, '_> {
         }
     }
 
+    /// The commonest access of all: a word for each lane, in a row. Says whether it has dealt with it.
+    #[inline(always)]
+    fn whole_gang(&mut self, lines: &mut impl Lines) -> bool {
+        let Places { first, step: 4, offsets: None } = *self.places else { return false };
+        let bytes = match &self.data {
+            None => None,
+            Some(Data::Bytes(bytes, 4)) if !self.judge.spares_silent => Some(&bytes[..WARPS * LINE]),
+            Some(_) => return false,
+        };
+        let records: [_; WARPS] = std::array::from_fn(|warp| self.record.by(self.lanes.gang * WARPS + warp, u32::MAX));
+        let is_done = first.is_multiple_of(LINE) && lines.replace(first / LINE, self.judge.epoch, records);
+        if let Some(bytes) = bytes.filter(|_| is_done) {
+            self.place(first).write_slice(bytes);
+        }
+        is_done
+    }
+
     /// Returns the lanes that are left.
     #[inline(always)]
-    fn whole_lines(&mut self, lines: &mut impl Lines, record: Record, warp: usize, first: usize) -> u32 {
-        let (count, mut left) = (LINE / self.lanes.size, 0);
-        for lane in (0..32).step_by(count) {
-            let (lanes, offset) = (u32::MAX >> (32 - count) << lane, first + lane * self.lanes.size);
-            let (place, size, judge) = (self.place(offset), self.lanes.size, &*self.judge);
+    fn whole_lines<const SIZE: usize>(
+        &mut self,
+        lines: &mut impl Lines,
+        record: Record,
+        warp: usize,
+        first: usize,
+    ) -> u32 {
+        let (count, mut left) = (LINE / SIZE, 0);
+        for lane in (0..32 / count).map(|line| line * count) {
+            let (lanes, offset) = (u32::MAX >> (32 - count) << lane, first + lane * SIZE);
+            let (place, judge) = (self.place(offset), &*self.judge);
             let bytes = self.data.as_ref().and_then(|data| data.bytes(32 * warp + lane, LINE));
             let is_done = lines.touch_whole(
                 offset / LINE,
                 judge,
                 #[inline(always)]
-                |is_untouched| match bytes.filter(|_| judge.spares_silent).map(|bytes| kept(place, bytes, size)) {
+                |is_untouched| match bytes.filter(|_| judge.spares_silent).map(|bytes| kept(place, bytes, SIZE)) {
                     None | Some(0) => Some(record.only(lanes)),
                     Some(kept) => (is_untouched && kept == count).then(|| record.only(lanes).with(Kind::SILENT)),
                 },

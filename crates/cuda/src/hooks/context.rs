@@ -38,7 +38,11 @@ static HAS_SEVERAL: AtomicBool = AtomicBool::new(false);
 /// The context that work in a stream belongs to, which need not be the current one.
 pub(super) fn of_stream(stream: Handle) -> Handle {
     let theirs = || caller::quietly(|| fetch(|context| BACKEND.cuStreamGetCtx(stream, context)).ok());
-    HAS_SEVERAL.load(Relaxed).then(theirs).flatten().unwrap_or_else(|| BACKEND.context())
+    has_several().then(theirs).flatten().unwrap_or_else(|| BACKEND.context())
+}
+
+pub(super) fn has_several() -> bool {
+    HAS_SEVERAL.load(Relaxed)
 }
 
 fn introduce(context: Handle, device: i32) {

@@ -18,14 +18,15 @@ use crate::watch::stopwatch;
 pub const ENTRIES: &[Entry] = entries![Driver: cuLaunchKernel | cuLaunchKernelEx | cuLaunchCooperativeKernel => launch];
 
 fn launch(call: Call, request: LaunchRequest) -> Result {
-    if lacks_context(request.config.stream) || is_checked_later(request.config.stream) {
+    let current = BACKEND.context();
+    if current == Handle::default() && lacks_context(request.config.stream) || is_checked_later(request.config.stream) {
         return call.forward();
     }
     // A thread that has no context may still launch into a stream that another has made. And the driver's API runs a
     // kernel that is bound to no context in that of its stream.
-    let current = BACKEND.context();
+    let is_elsewhere = || context::has_several() && context::of_stream(request.config.stream) != current;
     let follows_stream = || !caller::is_in_runtime() && module::is_kernel(request.function);
-    if current != Handle::default() && (context::of_stream(request.config.stream) == current || !follows_stream()) {
+    if current != Handle::default() && !(is_elsewhere() && follows_stream()) {
         return launch_in_context(call, request);
     }
     let owner = fetch(|context| BACKEND.cuStreamGetCtx(request.config.stream, context))?;
