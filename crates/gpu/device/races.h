@@ -88,6 +88,9 @@ INLINE Record read_word(const Visit& visit, Cell cell) {
   bool is_first = visit.is_shared || !visit.is_rival(other);
   if (is_first) other = swap(cell.in(READER), visit.own);
   if (!visit.is_shared) visit.displace(other);
+  // Readers that tear each other's records would leave none.
+  if (visit.is_shared & (other.block() == visit.own.block()) & (other.bytes() != 0) & (other.key != visit.own.key))
+    store(cell.in(SECOND_READER), visit.own);
   bool is_rival = visit.is_rival(other);
   if (is_rival | (other.what & WRITES)) {
     Record second = load(cell.in(SECOND_READER));

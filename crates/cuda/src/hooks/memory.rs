@@ -171,6 +171,10 @@ pub(super) fn evict(all: bool) {
                     _ = BACKEND.cuCtxSynchronize();
                 }
                 group.iter().filter(|allocation| !pool::keeps(allocation, !all)).for_each(release);
+                // A stream-ordered pool counts a block as used until a wait has seen its free.
+                if all && may_wait {
+                    _ = BACKEND.cuCtxSynchronize();
+                }
                 Ok(())
             });
         }
