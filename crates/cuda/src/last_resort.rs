@@ -1,7 +1,9 @@
 //! A lack of memory or a bug in this library ends the run with a message and status 125, and not as a crash of the
 //! program.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
+
+use mimalloc::MiMalloc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::process;
@@ -25,28 +27,29 @@ pub fn arm() {
     }));
 }
 
+/// The C library's allocator grows a thread's heap a page at a time, with a system call that holds up the other cores.
 struct Watched;
 
-// SAFETY: each call goes to the system's allocator unchanged, and a failure ends the process without unwinding.
+// SAFETY: each call goes to mimalloc unchanged, and a failure ends the process without unwinding.
 unsafe impl GlobalAlloc for Watched {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        granted(unsafe { System.alloc(layout) }, layout.size())
+        granted(unsafe { MiMalloc.alloc(layout) }, layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        granted(unsafe { System.alloc_zeroed(layout) }, layout.size())
+        granted(unsafe { MiMalloc.alloc_zeroed(layout) }, layout.size())
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
-        granted(unsafe { System.realloc(block, layout, size) }, size)
+        granted(unsafe { MiMalloc.realloc(block, layout, size) }, size)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
-        unsafe { System.dealloc(block, layout) }
+        unsafe { MiMalloc.dealloc(block, layout) }
     }
 }
 
