@@ -72,16 +72,10 @@ struct Search<'a> {
     effort: usize,
 }
 
-fn writes(instruction: &Instruction, reg: RegId) -> bool {
-    let mut found = false;
-    instruction.destination().inspect(|destination| destination.for_each_reg(&mut |own| found |= own == reg));
-    found
-}
-
 impl<'a> Search<'a> {
     /// The last instruction in the block that writes a register before `at`.
     fn writer(&self, reg: RegId, at: usize) -> Option<usize> {
-        (self.first..at).rev().find(|&earlier| writes(&self.body.instructions[earlier], reg))
+        (self.first..at).rev().find(|&earlier| self.body.instructions[earlier].writes(reg))
     }
 
     fn unguarded_writer(&self, reg: RegId, at: usize) -> Option<(usize, &'a Instruction)> {

@@ -75,6 +75,16 @@ fn scopes_give_registers_and_labels_their_own_identity() {
 }
 
 #[test]
+fn an_instruction_writes_each_part_of_its_destination() {
+    let text = ".entry k() { .reg .b32 a, b; .reg .b64 at; .reg .pred p; mov.b32 a, 0; mov.b32 b, 0; mov.b64 at, 0;
+        ld.v2.u32 {a, b}, [at]; shfl.sync.up.b32 b|p, a, 1, 0, -1; st.u32 [at], a; }";
+    let module = parse(text).unwrap();
+    let all = &module.body(module.kernel("k").unwrap()).unwrap().instructions;
+    let written = |at: usize| [0, 1, 2].map(|own| all[at].writes(all[own].operands[0].reg().unwrap()));
+    assert_eq!([3, 4, 5].map(written), [[true, true, false], [false, true, false], [false; 3]]);
+}
+
+#[test]
 fn each_of_many_ranges_of_registers_is_found() {
     let declarations: String = (0..40).map(|range| format!(".reg .b32 %r{range}_<100>;")).collect();
     let module = parse(&format!(".func f() {{ {declarations} add.u32 %r0_1, %r20_99, %r39_0; }}")).unwrap();

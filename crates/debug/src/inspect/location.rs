@@ -96,7 +96,7 @@ impl Inspector<'_> {
             if let [Operation::Register(name)] = operations.as_slice() {
                 let (register, body) =
                     (self.named_register(frame, name)?, self.kernel()?.symbols.body(frame.at.function));
-                if body.instructions.iter().take(end as usize).skip(start as usize).any(|own| writes(own, register)) {
+                if body.instructions.iter().take(end as usize).skip(start as usize).any(|own| own.writes(register)) {
                     time = time.max(self.cell(frame, register)?.2);
                 }
             }
@@ -152,7 +152,7 @@ impl Inspector<'_> {
     fn pending_predicate(&self, frame: &Frame, register: RegId) -> Result<Option<RegId>> {
         use ptx::Operand::{Int, Reg};
         let instructions = &self.kernel()?.symbols.body(frame.at.function).instructions;
-        let writers: Vec<_> = instructions.iter().filter(|own| writes(own, register)).collect();
+        let writers: Vec<_> = instructions.iter().filter(|own| own.writes(register)).collect();
         let [writer] = writers[..] else { return Ok(None) };
         let (Opcode::Selp, &[_, Int(1), Int(0), Reg(predicate)]) = (writer.opcode(), &writer.operands[..]) else {
             return Ok(None);
@@ -206,8 +206,4 @@ impl Inspector<'_> {
             Operation::Other(_) | Operation::Piece(_) => None,
         })
     }
-}
-
-fn writes(instruction: &ptx::Instruction, register: RegId) -> bool {
-    instruction.destination().and_then(ptx::Operand::reg) == Some(register)
 }

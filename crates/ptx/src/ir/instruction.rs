@@ -161,6 +161,13 @@ impl Instruction {
         writes.then_some(first)
     }
 
+    /// Whether `reg` is the destination, or a part of it.
+    pub fn writes(&self, reg: RegId) -> bool {
+        let mut found = false;
+        self.destination().inspect(|destination| destination.for_each_reg(&mut |own| found |= own == reg));
+        found
+    }
+
     /// The operands that the instruction only reads.
     pub fn sources(&self) -> &[Operand] {
         &self.operands[usize::from(self.destination().is_some())..]
