@@ -1,5 +1,5 @@
 // nvcc: -O2
-// Memory that has been freed in stream order goes back to its pool before that is trimmed or destroyed.
+// Memory that has been freed in stream order goes back to its pool before that is measured, trimmed or destroyed.
 #include <cassert>
 #include <cstdint>
 
@@ -15,12 +15,10 @@ int main() {
     touch<<<1, 1>>>(block);
     cudaFreeAsync(block, 0);
     cudaDeviceSynchronize();
-    if (trims) {
-      uint64_t used = 1;
-      cudaMemPoolTrimTo(pool, 0);
-      cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used);
-      assert(used == 0);
-    }
+    if (trims) cudaMemPoolTrimTo(pool, 0);
+    uint64_t used = 1;
+    cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used);
+    assert(used == 0);
     cudaMemPoolDestroy(pool);
     size_t free, total;
     assert(cudaMemGetInfo(&free, &total) == cudaSuccess);

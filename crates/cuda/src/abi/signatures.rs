@@ -66,6 +66,7 @@ signatures! {
     cuMipmappedArrayCreate(mipmap: Out<Handle>, descriptor: In<ArrayDescriptor>, levels: u32);
     cuMipmappedArrayGetLevel(array: Out<Handle>, mipmap: Handle, level: u32);
     cuMemFree_v2(address: u64);
+    cuMemFreeAsync(address: u64, stream: Handle);
     cuMemFreeHost(address: u64);
     cuMemGetAddressRange_v2(start: Out<u64>, size: Out<u64>, address: u64);
     cuPointerGetAttribute(value: Out<u64>, attribute: u32, address: u64);

@@ -1,6 +1,11 @@
 //! Allocations. Each is padded at its end, so that its pointer stays the driver's own, and freed through quarantine.
 
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
 use host::{Allocation, AllocationKind, Deallocator, FreeVerdict, Handle, Progress, Rows};
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 
 use super::stream::{is_captured, queue};
 use super::{BACKEND, drain, pool, sees_inner_calls, synchronize};
@@ -21,6 +26,8 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemFreeHost => |call, address| free(call, address, Deallocator::Host),
     cuMemFreeAsync => free_in_stream,
     cuMemGetInfo_v2 | cuMemPoolTrimTo | cuMemPoolDestroy => without_quarantine,
+    cuMemPoolGetAttribute =>
+        |call, _pool: Handle, attribute| if POOL_SIZES.contains(&attribute) { without_quarantine(call) } else { call.forward() },
     cuMemGetAddressRange_v2 => address_range,
     cuPointerGetAttribute => pointer_attribute,
     cuPointerGetAttributes => pointer_attributes,
@@ -30,8 +37,14 @@ pub const ENTRIES: &[Entry] = entries![Driver:
 const DEVICE_POINTER: u32 = 3;
 const HOST_POINTER: u32 = 4;
 const RANGE_SIZE: u32 = 12;
+/// From `CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT` to `_USED_MEM_HIGH`.
+const POOL_SIZES: RangeInclusive<u32> = 5..=8;
 /// Rows are at least this far apart.
 const PITCH_ALIGNMENT: u64 = 512;
+
+/// The quarantined allocations that NVIDIA's driver must get back through `cuMemFreeAsync`. After a `cuMemFree` it goes
+/// on counting a block as used in its pool, and it crashes if that pool is gone.
+static FREED_IN_STREAM: LazyLock<Mutex<FxHashSet<u64>>> = LazyLock::new(Mutex::default);
 
 fn allocate_on_device(call: Call, address: Out<u64>, size: u64) -> Result {
     if size != 0 && pool::is_claimed() {
@@ -109,6 +122,8 @@ fn record(start: u64, size: u64, padding: u64, kind: AllocationKind) {
 fn free(call: Call, address: u64, deallocator: Deallocator) -> Result {
     let Some(allocation) = check_free(call, address, deallocator)? else { return Ok(()) };
     let drained = BACKEND.within(allocation.context, synchronize);
+    // A context that was closed may have left the address behind.
+    FREED_IN_STREAM.lock().remove(&address);
     session().freed(address, drained.unwrap_or(Progress::Running), &Program);
     evict(false);
     drained.map(drop)
@@ -122,6 +137,7 @@ fn free_in_stream(call: Call, address: u64, stream: Handle) -> Result {
         let queue = queue(call, stream);
         caller::quietly(|| session().freeing_in_stream(address, queue, &Program));
         session().collect(Progress::Running, &Program);
+        FREED_IN_STREAM.lock().extend((!sees_inner_calls()).then_some(address));
         session().freed(address, Progress::Running, &Program);
         evict(false);
     }
@@ -183,14 +199,16 @@ pub(super) fn evict(all: bool) {
 
 /// The program was told long ago that this succeeded, so there is nobody to tell if it does not.
 fn release(allocation: &Allocation) {
+    let in_stream = FREED_IN_STREAM.lock().remove(&allocation.start);
     _ = match allocation.kind {
         AllocationKind::Pinned => BACKEND.cuMemFreeHost(allocation.start),
+        _ if in_stream && BACKEND.cuMemFreeAsync(allocation.start, Handle::default()).is_ok() => Ok(()),
         _ => BACKEND.cuMemFree_v2(allocation.start),
     };
 }
 
 /// A program that asks how much is free may go on to take it by ways that do not pass through [`with_room`].
-/// One that trims a pool means to get memory back, and the driver crashes on a `cuMemFree` from a pool that is gone.
+/// One that measures, trims or destroys a pool counts on its frees having reached it.
 fn without_quarantine(call: Call) -> Result {
     if process::is_checking() && (pool::has_spare() || session().quarantined_bytes() > 0) {
         evict(true);
