@@ -108,7 +108,7 @@ fn read_back(call: Call, node: Handle, out: Out<KernelNode>) -> Result {
         ..held
     })?;
     if call.id() == id::cuGraphKernelNodeGetParams_v2 {
-        out.at(1).cast().set(if given == kernel.function { Handle::default() } else { given })?;
+        out.at(1).cast().set(module::library_kernel(given).unwrap_or_default())?;
     }
     Ok(())
 }

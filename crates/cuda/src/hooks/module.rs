@@ -126,6 +126,17 @@ pub(super) fn is_kernel(handle: Handle) -> bool {
     REGISTRY.lock().origins.get(&handle).is_some_and(|origin| origin.is_kernel)
 }
 
+/// The `CUkernel` that a handle is, or is the function of. A function of a plain module has none.
+pub(super) fn library_kernel(handle: Handle) -> Option<Handle> {
+    let registry = REGISTRY.lock();
+    let own = registry.origins.get(&handle)?;
+    let is_its_kernel = |other: &Origin| other.is_kernel && other.owner == own.owner && other.name == own.name;
+    if own.is_kernel {
+        return Some(handle);
+    }
+    registry.origins.iter().find(|(_, other)| is_its_kernel(other)).map(|(&kernel, _)| kernel)
+}
+
 pub(super) fn context_closed(context: Handle) {
     let mut registry = REGISTRY.lock();
     registry.kernels.retain(|key, _| key.0 != context);
