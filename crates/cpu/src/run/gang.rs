@@ -105,7 +105,7 @@ impl Frame {
 
 impl Gang {
     pub fn start(&mut self, launch: &Launch, index: usize, code: &Code, lanes: Mask) -> Result<(), Error> {
-        self.spare.extend(self.frames.drain(..));
+        self.spare.append(&mut self.frames);
         (self.index, self.yielded, self.last_serial, self.faults) = (index, 0, 0, 0);
         self.serials.clear();
         (self.choosing, self.at_heap, self.leash) = (0, (0, 0), Leash::default());

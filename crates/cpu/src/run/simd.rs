@@ -60,8 +60,8 @@ mod avx2 {
 #[inline(always)]
 pub fn ballot(holds: impl Fn(usize) -> bool) -> u32 {
     let mut bytes = [0u8; 32];
-    for lane in 0..32 {
-        bytes[lane] = u8::from(holds(lane)).wrapping_neg();
+    for (lane, byte) in bytes.iter_mut().enumerate() {
+        *byte = u8::from(holds(lane)).wrapping_neg();
     }
     #[cfg(target_arch = "x86_64")]
     {

@@ -37,8 +37,9 @@ fn with_each_name(mut before: Command, after: &[&str]) -> (Run, BTreeMap<String,
         before.arg("--report").arg(folder.path().join(name));
     }
     let run = Run::of(before.env("JOB", "1").args(CPU).args(after).arg(bugs()).arg("mpi"));
-    let mut files = reports(folder.path());
-    let mut by_process: Vec<_> = files.extract_if(.., |name, _| name.starts_with("pid.")).map(|file| file.1).collect();
+    let (by_process, mut files): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        reports(folder.path()).into_iter().partition(|(name, _)| name.starts_with("pid."));
+    let mut by_process: Vec<_> = by_process.into_values().collect();
     by_process.sort();
     assert_eq!(by_process, [FIRST, SECOND], "{}", run.stderr);
     assert_eq!(["rank.0.json", "rank.1.json"].map(|name| files.remove(name).unwrap()), [FIRST, SECOND]);
