@@ -179,7 +179,7 @@ fn memory_stays_flat() {
             });
             println!("{engine:?} {mode}: from {before:?} to {after:?} KiB");
             for (index, (what, slack)) in
-                [("program", 4096), ("command", 2048), ("run directory", 4)].iter().enumerate()
+                [("program", 2048), ("command", 2048), ("run directory", 4)].iter().enumerate()
             {
                 assert!(
                     after[index] <= before[index] + slack,
