@@ -2,9 +2,9 @@
 //! program.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mimalloc::MiMalloc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::process;
 

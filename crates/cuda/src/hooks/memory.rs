@@ -26,8 +26,7 @@ pub const ENTRIES: &[Entry] = entries![Driver:
     cuMemFreeHost => |call, address| free(call, address, Deallocator::Host),
     cuMemFreeAsync => free_in_stream,
     cuMemGetInfo_v2 | cuMemPoolTrimTo | cuMemPoolDestroy => without_quarantine,
-    cuMemPoolGetAttribute =>
-        |call, _pool: Handle, attribute| if POOL_SIZES.contains(&attribute) { without_quarantine(call) } else { call.forward() },
+    cuMemPoolGetAttribute => pool_attribute,
     cuMemGetAddressRange_v2 => address_range,
     cuPointerGetAttribute => pointer_attribute,
     cuPointerGetAttributes => pointer_attributes,
@@ -137,7 +136,9 @@ fn free_in_stream(call: Call, address: u64, stream: Handle) -> Result {
         let queue = queue(call, stream);
         caller::quietly(|| session().freeing_in_stream(address, queue, &Program));
         session().collect(Progress::Running, &Program);
-        FREED_IN_STREAM.lock().extend((!sees_inner_calls()).then_some(address));
+        if !sees_inner_calls() {
+            FREED_IN_STREAM.lock().insert(address);
+        }
         session().freed(address, Progress::Running, &Program);
         evict(false);
     }
@@ -214,6 +215,10 @@ fn without_quarantine(call: Call) -> Result {
         evict(true);
     }
     call.forward()
+}
+
+fn pool_attribute(call: Call, _pool: Handle, attribute: u32) -> Result {
+    if POOL_SIZES.contains(&attribute) { without_quarantine(call) } else { call.forward() }
 }
 
 fn address_range(call: Call, _start: Out<u64>, size: Out<u64>, address: u64) -> Result {
